@@ -1,0 +1,1 @@
+"""Converters: each source format yields samples to the one shared writer."""

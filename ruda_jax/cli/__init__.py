@@ -1,0 +1,1 @@
+"""The `ruda` command: one thin absl main per verb."""

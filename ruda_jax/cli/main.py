@@ -1,0 +1,36 @@
+"""The `ruda` command. Only the chosen verb is imported, so help is instant."""
+
+import importlib
+import sys
+
+# Verb: (module in this package, summary).
+VERBS = {
+    "demo": ("demo", "render faces, train, adapt and compare; needs no data"),
+    "prepare": ("prepare", "convert a dataset into TFRecords"),
+    "inspect": ("inspect", "show what a dataset holds"),
+    "train": ("train", "train on labelled faces"),
+    "adapt": ("adapt", "adapt a model to unlabelled faces"),
+    "evaluate": ("evaluate", "measure a model's angular error"),
+}
+
+
+def usage() -> str:
+    verbs = "\n".join(f"  {verb:<10} {summary}" for verb, (_, summary) in VERBS.items())
+    return (
+        "Adapt a gaze model to a new camera from unlabelled faces.\n\n"
+        f"usage: ruda VERB [options]\n\n{verbs}\n\n"
+        "`ruda VERB --help` lists a verb's options."
+    )
+
+
+def main() -> None:
+    verb, *arguments = sys.argv[1:] or ["--help"]
+    if verb in ("-h", "--help", "help"):
+        print(usage())
+        return
+    if verb not in VERBS:
+        sys.exit(f"ruda: there is no verb {verb!r}. Choose from: {', '.join(VERBS)}.")
+
+    from ruda_jax.cli import runner
+
+    runner.run(verb, importlib.import_module(f"ruda_jax.cli.{VERBS[verb][0]}"), arguments)

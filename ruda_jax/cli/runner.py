@@ -1,0 +1,65 @@
+"""What every verb shares: flag parsing, help, and turning mistakes into one message.
+
+A verb is a module with a docstring, absl flags and `main(argv)`. It sets `TAKES_ARGUMENTS` if it
+reads positional arguments, and imports heavy modules inside `main`, so that its help is instant.
+"""
+
+import logging
+import os
+import sys
+from types import ModuleType
+
+from absl import app, flags
+
+from ruda_jax.errors import UserError
+
+
+def run(verb: str, module: ModuleType, arguments: list[str]) -> None:
+    """Runs `module.main` as an absl app."""
+    if {"-h", "--help"} & set(arguments):
+        print(_help(module))
+        return
+    # Otherwise epath imports TensorFlow wherever it happens to be installed.
+    os.environ.setdefault("EPATH_USE_TF", "0")
+
+    def parse(argv: list[str]) -> list[str]:
+        try:
+            argv = flags.FLAGS(argv)
+        except flags.Error as error:
+            raise UserError(f"{error}. See `ruda {verb} --help`.") from None
+        if argv[1:] and not getattr(module, "TAKES_ARGUMENTS", False):
+            raise UserError(f"unexpected argument {argv[1]!r}. Options look like --name=value.")
+        return argv
+
+    def main(argv: list[str]) -> None:
+        _show_our_messages()
+        module.main(argv)
+
+    try:
+        app.run(main, argv=[f"ruda {verb}", *arguments], flags_parser=parse)
+    except (UserError, OSError) as error:
+        sys.exit(f"ruda {verb}: {error}")
+    except KeyboardInterrupt:
+        print(f"ruda {verb}: interrupted.", file=sys.stderr)
+        sys.exit(130)
+
+
+def _help(module: ModuleType) -> str:
+    ours = [name for name in flags.FLAGS.flags_by_module_dict() if name.startswith("ruda_jax.")]
+    options = [flag for name in ours for flag in flags.FLAGS.get_flags_for_module(name)]
+    lines = [module.__doc__ or "", "options:"]
+    for flag in options:
+        default = f" (default: {flag.default})" if flag.default else ""
+        text = flags.text_wrap(f"{flag.help}{default}", 100, indent=" " * 6)
+        lines.append(f"  --{flag.name}\n{text}")
+    return "\n".join(lines)
+
+
+def _show_our_messages() -> None:
+    """Prints the library's log as plain lines, and keeps other libraries to warnings."""
+    logging.getLogger().setLevel(logging.WARNING)
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    logger = logging.getLogger("ruda_jax")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(logging.StreamHandler())
+    logger.propagate = False

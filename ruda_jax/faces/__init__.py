@@ -1,0 +1,1 @@
+"""Cameras, face detection, data normalisation and the screen."""
