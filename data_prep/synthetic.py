@@ -1,0 +1,142 @@
+"""Rendered faces: a studio to train on, and other people before another camera to adapt to."""
+
+import dataclasses
+import functools
+import zlib
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from ruda_jax.crop import XGAZE_CROP
+from ruda_jax.data_prep.faces_3d import Face, orientation, render
+from ruda_jax.data_prep.faces_3d_canvas import Light, Vector
+from ruda_jax.data_prep.faces_3d_identity import Identity
+
+Degrees = tuple[float, float]  # Yaw, then pitch.
+
+assert XGAZE_CROP.distance_mm and XGAZE_CROP.width_mm
+_DISTANCE_MM, _WIDTH_MM = XGAZE_CROP.distance_mm, XGAZE_CROP.width_mm
+
+
+@dataclasses.dataclass(frozen=True)
+class Sensor:
+    """What a camera does to a picture, in this order. The default changes nothing.
+
+    Attributes:
+      cast: multiplies red, green and blue.
+      gain: multiplies all three.
+      haze: the share of mid grey mixed in, which lowers contrast.
+      blur_mm: Gaussian deviation at the face, so that it means the same at every image size.
+      noise: deviation in each pixel, in levels of 255.
+    """
+
+    cast: Vector = (1.0, 1.0, 1.0)
+    gain: float = 1.0
+    haze: float = 0.0
+    blur_mm: float = 0.0
+    noise: float = 0.0
+
+    def record(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Takes a normalised uint8 `[S, S, 3]` face to what this camera would have saved."""
+        scale = np.array(self.cast, np.float32) * self.gain * (1 - self.haze)
+        image = image * scale + 128 * self.haze
+        if self.blur_mm:
+            image = cv2.GaussianBlur(image, (0, 0), self.blur_mm * len(image) / _WIDTH_MM)
+        if self.noise:
+            image += self.noise * rng.standard_normal(image.shape, np.float32)
+        return np.rint(image).clip(0, 255).astype(np.uint8)
+
+
+@dataclasses.dataclass(frozen=True)
+class Domain:
+    """Who is filmed, where they look, and by what. Each range is uniform, plus or minus.
+
+    Attributes:
+      name: seeds the people and poses, so domains with different names share nobody.
+      people: how many take turns.
+      gaze_range: about `gaze_centre`.
+      gaze_centre: the mean gaze.
+      head_follows: the share of the gaze by which the head turns too.
+      head_range: about that direction.
+      light: the mean lighting.
+      light_range: added to the x and y of the light's direction.
+      sensor: the camera's response.
+    """
+
+    name: str
+    people: int
+    gaze_range: Degrees
+    head_range: Degrees
+    gaze_centre: Degrees = (0.0, 0.0)
+    head_follows: float = 0.45
+    light: Light = dataclasses.field(default_factory=Light)
+    light_range: float = 0.25
+    sensor: Sensor = Sensor()
+
+
+SOURCE = Domain("source", people=200, gaze_range=(35, 35), head_range=(16, 12))
+TARGET = Domain(
+    "target",
+    people=20,
+    gaze_range=(25, 25),
+    head_range=(12, 9),
+    light=Light(direction=(-0.7, -0.3, -1.0), lamp=0.6, ambient=0.45),
+    sensor=Sensor(cast=(0.94, 1.0, 1.08), gain=0.95, haze=0.2, blur_mm=1.0, noise=3.0),
+)
+DOMAINS = {domain.name: domain for domain in (SOURCE, TARGET)}
+
+
+class Sample(NamedTuple):
+    image: np.ndarray
+    id: str
+    subject: str
+    gaze: np.ndarray
+    head_pose: np.ndarray
+
+
+def sample(domain: Domain, index: int, size: int, seed: int = 0) -> Sample:
+    """One labelled face, `size` pixels square. The same arguments always give the same face."""
+    person = index % domain.people
+    rng = _generator(seed, domain.name, "picture", index)
+    gaze = np.radians(domain.gaze_centre + rng.uniform(-1, 1, 2) * domain.gaze_range)
+    head_pose = domain.head_follows * gaze + np.radians(rng.uniform(-1, 1, 2) * domain.head_range)
+    face = Face(
+        identity(domain.name, person, seed),
+        rotation=orientation(*head_pose),
+        position=np.array([0, 0, _DISTANCE_MM]),
+        gaze=-orientation(*gaze)[:, 2],
+    )
+    x, y, z = domain.light.direction
+    right, down = domain.light_range * rng.uniform(-1, 1, 2)
+    light = dataclasses.replace(domain.light, direction=(x + right, y + down, z))
+    image = render(face, _virtual_camera(size), _backdrop(size, rng), light)
+    return Sample(
+        image=domain.sensor.record(image, rng),
+        id=f"{domain.name}-{seed}/{index:06d}",
+        subject=f"{domain.name}-{seed}-{person:03d}",
+        gaze=gaze,
+        head_pose=head_pose,
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def identity(domain_name: str, person: int, seed: int = 0) -> Identity:
+    """One of a domain's people. Another seed gives other people."""
+    return Identity.random(_generator(seed, domain_name, "person", person))
+
+
+def _generator(seed: int, domain_name: str, purpose: str, number: int) -> np.random.Generator:
+    return np.random.default_rng([seed, zlib.crc32(f"{domain_name}/{purpose}".encode()), number])
+
+
+def _virtual_camera(size: int) -> np.ndarray:
+    """Its axis meets the pixel about which images are turned, so turning them is exact."""
+    focal, middle = size * _DISTANCE_MM / _WIDTH_MM, (size - 1) / 2
+    return np.array([[focal, 0, middle], [0, focal, middle], [0, 0, 1]])
+
+
+def _backdrop(size: int, rng: np.random.Generator) -> np.ndarray:
+    """A wall of one muted colour, out of focus."""
+    blotches = rng.uniform(90, 190) + rng.uniform(-25, 25, 3) + rng.uniform(-30, 30, (3, 3, 1))
+    return cv2.resize(blotches.astype(np.uint8), (size, size), interpolation=cv2.INTER_CUBIC)
