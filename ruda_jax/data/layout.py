@@ -1,0 +1,58 @@
+"""The files of a stored dataset. docs/datasets.md describes the format."""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from ruda_jax import files
+from ruda_jax.errors import UserError
+
+FORMAT_VERSION = 1
+MANIFEST = "ruda_dataset.json"  # Written last: a dataset without it is incomplete.
+PROGRESS = "ruda_unfinished"  # What a conversion needs in order to resume.
+ANGLES = ("gaze", "head_pose")
+OFFSETS = np.dtype([("shard", "<u4"), ("length", "<u4"), ("offset", "<u8")])
+
+
+def shard_name(split: str, index: int, count: int) -> str:
+    return f"faces-{split}.tfrecord-{index:05d}-of-{count:05d}"
+
+
+def offsets_name(split: str) -> str:
+    return f"{split}.offsets.npy"
+
+
+def labels_name(split: str) -> str:
+    return f"{split}.labels.npy"
+
+
+def digest(*parts: Any) -> str:
+    """A short hash of arrays and JSON values."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            hasher.update(np.ascontiguousarray(part).view(np.uint8).data)
+        else:
+            hasher.update(json.dumps(part, sort_keys=True).encode())
+    return hasher.hexdigest()[:16]
+
+
+def read_manifest(path: epath.Path) -> dict[str, Any]:
+    """Raises `UserError` unless `path` is a complete dataset that this release can read."""
+    if not (path / MANIFEST).exists():
+        if (path / PROGRESS).exists():
+            raise UserError(
+                f"{path} is incomplete. Run its `ruda prepare` command again to finish."
+            )
+        problem = "is not a prepared dataset" if path.exists() else "does not exist"
+        raise UserError(f"{path} {problem}. Give the --output folder of `ruda prepare`.")
+    manifest = files.read_json(path / MANIFEST)
+    if manifest["format_version"] > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has dataset format {manifest['format_version']}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade ruda_jax."
+        )
+    return manifest

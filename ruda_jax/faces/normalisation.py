@@ -1,0 +1,114 @@
+"""Data normalisation: showing a face to a virtual camera that looks straight at it, and back.
+
+The camera frame has x right, y down and z forward, in millimetres. All of it is float64 NumPy, so
+that converters and live prediction need no JAX call per face.
+"""
+
+import dataclasses
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ruda_jax.crop import XGAZE_CROP, Crop
+
+
+def to_angles(vector: ArrayLike) -> np.ndarray:
+    """`ruda_jax.vector_to_angles` on the host: `[..., 3]` to `[..., 2]`."""
+    x, y, z = np.moveaxis(np.asarray(vector, float), -1, 0)
+    return np.stack([np.arctan2(-x, -z), np.arctan2(-y, np.hypot(x, z))], axis=-1)
+
+
+def to_vector(angles: ArrayLike) -> np.ndarray:
+    """`ruda_jax.angles_to_vector` on the host: `[..., 2]` to `[..., 3]`."""
+    yaw, pitch = np.moveaxis(np.asarray(angles, float), -1, 0)
+    return -np.stack([np.cos(pitch) * np.sin(yaw), np.sin(pitch), np.cos(pitch) * np.cos(yaw)], -1)
+
+
+def scale_gaze(angles: ArrayLike, scale: ArrayLike) -> np.ndarray:
+    """Turns `[..., 2]` labels of the 2018 form into the 2014 form; `1 / scale` turns them back."""
+    vector = to_vector(angles)
+    vector[..., 2] *= scale
+    return to_angles(vector)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Normalisation:
+    """The virtual camera of one face. Pixels are those of an image without lens distortion.
+
+    Attributes:
+      rotation: `[3, 3]`, from the real camera's frame to the virtual one's.
+      scale: the virtual camera's distance from the face over the real one's.
+      warp: `[3, 3]` homography from real pixels to normalised ones.
+      size: of the normalised image.
+    """
+
+    rotation: np.ndarray
+    scale: float
+    warp: np.ndarray
+    size: int
+
+    def image(self, frame: np.ndarray) -> np.ndarray:
+        """The `[size, size, C]` face: bilinear, and black outside the frame."""
+        return cv2.warpPerspective(frame, self.warp, (self.size, self.size))
+
+    def points(self, pixels: ArrayLike) -> np.ndarray:
+        """Where `[..., 2]` real pixels lie in the normalised image."""
+        return _project(self.warp, pixels)
+
+    def points_back(self, pixels: ArrayLike) -> np.ndarray:
+        """Where `[..., 2]` normalised pixels lie in the real image."""
+        return _project(np.linalg.inv(self.warp), pixels)
+
+    def gaze(self, direction: ArrayLike, *, scaled: bool = False) -> np.ndarray:
+        """The `[..., 2]` label for a `[..., 3]` direction in the real camera's frame.
+
+        The label is only rotated (Zhang et al. 2018), unless `scaled` (Sugano et al. 2014).
+        """
+        angles = to_angles(np.asarray(direction) @ self.rotation.T)
+        return scale_gaze(angles, self.scale) if scaled else angles
+
+    def gaze_back(self, angles: ArrayLike, *, scaled: bool = False) -> np.ndarray:
+        """The `[..., 3]` unit vector in the real camera's frame for a label or a prediction."""
+        return to_vector(scale_gaze(angles, 1 / self.scale) if scaled else angles) @ self.rotation
+
+    def head_pose(self, head_rotation: ArrayLike) -> np.ndarray:
+        """`[yaw, pitch]` of the way the head faces, as the virtual camera sees it."""
+        return self.gaze(-np.asarray(head_rotation)[:, 2])
+
+
+def normalise(
+    intrinsics: ArrayLike,
+    head_rotation: ArrayLike,
+    centre: ArrayLike,
+    size: int = 224,
+    crop: Crop = XGAZE_CROP,
+) -> Normalisation:
+    """Aims a virtual camera at a face, level with its eyes.
+
+    Args:
+      intrinsics: `[3, 3]` matrix of the real camera.
+      head_rotation: `[3, 3]`, head to camera. The head's x axis runs through the eyes towards the
+        right of the image, and its z axis into the skull.
+      centre: `[3]`, the face centre in mm.
+      size: of the normalised image.
+      crop: the virtual camera.
+    """
+    if crop.distance_mm is None or crop.width_mm is None:
+        raise ValueError(f"normalising needs a virtual camera, got {crop}")
+    distance = float(np.linalg.norm(np.asarray(centre)))
+    down = np.cross(np.asarray(centre), np.asarray(head_rotation)[:, 0])
+    if not np.linalg.norm(down) > 0:
+        raise ValueError(f"a face at {centre} with this head rotation cannot be normalised")
+    axes = np.array([np.cross(down, np.asarray(centre)), down, centre], float)
+    rotation = axes / np.linalg.norm(axes, axis=1, keepdims=True)
+    scale = crop.distance_mm / distance
+    focal = size * crop.distance_mm / crop.width_mm
+    virtual = np.array([[focal, 0, size / 2], [0, focal, size / 2], [0, 0, 1]])
+    warp = virtual @ np.diag([1, 1, scale]) @ rotation @ np.linalg.inv(np.asarray(intrinsics))
+    return Normalisation(rotation, scale, warp, size)
+
+
+def _project(homography: np.ndarray, pixels: ArrayLike) -> np.ndarray:
+    mapped = np.asarray(pixels, float) @ homography[:, :2].T + homography[:, 2]
+    return mapped[..., :2] / mapped[..., 2:]
