@@ -3,20 +3,22 @@
 import dataclasses
 import functools
 import zlib
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from ruda_jax.crop import XGAZE_CROP
+from ruda_jax.data import Sample, Source, units_of
 from ruda_jax.data_prep.faces_3d import Face, orientation, render
 from ruda_jax.data_prep.faces_3d_canvas import Light, Vector
 from ruda_jax.data_prep.faces_3d_identity import Identity
+from ruda_jax.errors import UserError
 
 Degrees = tuple[float, float]  # Yaw, then pitch.
 
 assert XGAZE_CROP.distance_mm and XGAZE_CROP.width_mm
 _DISTANCE_MM, _WIDTH_MM = XGAZE_CROP.distance_mm, XGAZE_CROP.width_mm
+_MOST_FACES = 10_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,12 +89,22 @@ TARGET = Domain(
 DOMAINS = {domain.name: domain for domain in (SOURCE, TARGET)}
 
 
-class Sample(NamedTuple):
-    image: np.ndarray
-    id: str
-    subject: str
-    gaze: np.ndarray
-    head_pose: np.ndarray
+def source(
+    domain: Domain | str = "source", count: int = 2000, size: int = 224, seed: int = 0
+) -> Source:
+    """The first `count` faces of a domain, for the dataset writer."""
+    if isinstance(domain, str):
+        if domain not in DOMAINS:
+            raise UserError(f"there is no --domain={domain}. Choose from: {', '.join(DOMAINS)}.")
+        domain = DOMAINS[domain]
+    if not 1 <= count <= _MOST_FACES:
+        raise UserError(f"cannot render {count:,} faces. Choose a --count up to {_MOST_FACES:,}.")
+    return Source(
+        units_of(range(count), functools.partial(sample, domain, size=size, seed=seed)),
+        size,
+        XGAZE_CROP,
+        {"format": "synthetic", "domain": dataclasses.asdict(domain), "seed": seed},
+    )
 
 
 def sample(domain: Domain, index: int, size: int, seed: int = 0) -> Sample:

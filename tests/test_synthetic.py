@@ -4,11 +4,14 @@ import cv2
 import numpy as np
 import pytest
 
+from ruda_jax.crop import XGAZE_CROP
+from ruda_jax.data import open_dataset, write_dataset
 from ruda_jax.data_prep import synthetic
 from ruda_jax.data_prep.faces_3d import Face, render
 from ruda_jax.data_prep.faces_3d_canvas import Light
 from ruda_jax.data_prep.faces_3d_identity import Identity
 from ruda_jax.data_prep.synthetic import SOURCE, TARGET, Sensor, sample
+from ruda_jax.errors import UserError
 
 # Only the irises are blue, only the lips are green, and the lids hide nothing.
 MARKED = dataclasses.replace(
@@ -147,3 +150,17 @@ def test_sensor_response():
     flat[:, 70:] = 0
     edge = Sensor(blur_mm=4.5).record(flat, rng)[0, :, 0]
     assert edge[[65, 74]] == pytest.approx([0.841 * 200, 0.159 * 200], abs=2)  # One deviation out.
+
+
+def test_a_written_dataset_holds_the_rendered_faces(tmp_path):
+    write_dataset(synthetic.source("target", count=3, size=24, seed=5), tmp_path, lossless=True)
+    dataset, last = open_dataset(tmp_path), sample(TARGET, 2, 24, seed=5)
+    assert (len(dataset), dataset.image_size, dataset.crop) == (3, 24, XGAZE_CROP)
+    np.testing.assert_array_equal(dataset[2]["image"], last.image)
+    np.testing.assert_allclose(dataset[2]["gaze"], last.gaze, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("option", "value"), [("domain", "moon"), ("count", 10**12)])
+def test_bad_options_are_named(option, value):
+    with pytest.raises(UserError, match=f"--{option}"):
+        synthetic.source(**{option: value})
