@@ -1,7 +1,7 @@
 """Renders a 3D face with exactly known gaze through any pinhole camera, from no assets.
 
 Each iris is a flat disc at right angles to the gaze, `eyeball_radius` from the centre of its
-eyeball. The eyes are parallel. Heads may turn about 50 degrees from the camera and roll freely.
+eyeball. The eyes are parallel. Heads may turn about 35 degrees from the camera and roll freely.
 """
 
 import dataclasses
