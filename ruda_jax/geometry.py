@@ -34,7 +34,12 @@ def vector_to_angles(vector: ArrayLike) -> Float[Array, "*batch 2"]:
 def rotation_matrix(theta: ArrayLike) -> Float[Array, "*batch 3 3"]:
     """Eq. 3: what happens to gaze vectors when the image turns clockwise by `theta` radians."""
     theta = as_float(theta)
-    cos, sin, zero, one = jnp.cos(theta), jnp.sin(theta), jnp.zeros_like(theta), jnp.ones_like(theta)
+    cos, sin, zero, one = (
+        jnp.cos(theta),
+        jnp.sin(theta),
+        jnp.zeros_like(theta),
+        jnp.ones_like(theta),
+    )
     entries = jnp.stack([cos, -sin, zero, sin, cos, zero, zero, zero, one], axis=-1)
     return entries.reshape(*theta.shape, 3, 3)
 

@@ -1,0 +1,55 @@
+"""Section 4.3 of the paper, exactly. Every other config changes a few fields of this one."""
+
+from ml_collections import ConfigDict, config_dict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.seed = 0
+    # Of the convolutions. `auto` is bfloat16 on GPU and TPU, and float32 on CPU.
+    config.precision = "auto"
+
+    # Folders written by `ruda prepare`: the labelled faces, and those of the new camera.
+    # A split is needed only where there are several. Subjects and ids narrow a dataset; each is a
+    # comma-separated list, or @FILE with one to a line.
+    for role in ("source", "target"):
+        config[role] = ""
+        config[f"{role}_split"] = ""
+        config[f"{role}_subjects"] = ""
+        config[f"{role}_ids"] = ""
+
+    # The network to train. It is not read when a run starts from a saved model.
+    config.model = model = ConfigDict()
+    model.architecture = "resnet18"  # Or resnet50, or the shallow resnet10 and resnet8.
+    model.width = 64  # Channels of the first stage.
+    model.image_size = 224
+    model.weights = "imagenet"  # Or `random`, or a safetensors file with torchvision's names.
+    model.standardise = False  # Pixels stay in [0, 1]; True applies ImageNet's mean and deviation.
+
+    config.train = train = _phase(batch_size=80, views=5)
+    train.method = "rat"  # Or `supervised`.
+
+    config.adapt = adapt = _phase(batch_size=10, views=20)
+    adapt.method = "cgda"
+    adapt.images = 100  # Drawn at random from the target.
+    adapt.ema = 0.99  # The teacher's momentum, alpha of Eq. 8.
+
+    # In steps. These three may change when a run is resumed.
+    config.log_every = 50
+    config.checkpoint_every = 2000
+    config.checkpoints_kept = 3
+    return config
+
+
+def _phase(batch_size: int, views: int) -> ConfigDict:
+    """The fields that training and adaptation share."""
+    phase = ConfigDict()
+    phase.batch_size = batch_size  # Images per step over all devices, before rotation.
+    phase.views = views  # K, the turned copies of each image.
+    phase.max_angle_deg = 90.0
+    phase.epochs = 10
+    phase.steps = config_dict.placeholder(int)  # When set, replaces `epochs`.
+    phase.learning_rate = 1e-4
+    phase.schedule = "constant"  # Or `cosine`: warm up for a tenth of the run, then fall to zero.
+    phase.betas = (0.5, 0.95)  # Adam's.
+    return phase

@@ -1,0 +1,126 @@
+"""The ResNet's hot operations, in the forms that each kind of device runs fastest.
+
+Every function equals its textbook form, which is what the `plain` platform gets.
+"""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from jax import Array
+
+from ruda_jax.models import cpu
+
+# With fewer tiles, transforming the kernel costs more than Winograd's products save.
+_WINOGRAD_MIN_TILES = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Backend:
+    """Where convolutions run (`cpu`, `gpu`, `tpu` or `plain`), and in what type."""
+
+    platform: str = "plain"
+    dtype: Any = jnp.float32
+
+    @classmethod
+    def default(cls, precision: str = "auto") -> "Backend":
+        """This process's device. `auto` is bfloat16 on accelerators and float32 on CPU."""
+        platform = jax.default_backend()
+        if precision == "auto":
+            precision = "float32" if platform == "cpu" else "bfloat16"
+        return cls(platform, jnp.dtype(precision))
+
+
+def convolve(x: Array, kernel: Array, stride: int, backend: Backend) -> Array:
+    """NHWC by HWIO, padded evenly as in PyTorch; `SAME` would shift the strided layers."""
+    x, kernel = x.astype(backend.dtype), kernel.astype(backend.dtype)
+    size, exact = len(kernel), x.dtype == jnp.float32
+    if backend.platform == "cpu" and exact:
+        if size == 1:
+            return x[:, ::stride, ::stride] @ kernel[0, 0]
+        if (size, stride) == (3, 1) and cpu.tile_count(x) >= _WINOGRAD_MIN_TILES:
+            return cpu.winograd(x, kernel)
+        if size == 3:
+            return cpu.direct(x, kernel, stride)
+    return jax.lax.conv_general_dilated(
+        x,
+        kernel,
+        (stride, stride),
+        [(size // 2, size // 2)] * 2,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        precision="highest" if exact else None,
+    )
+
+
+def convolve_and_pool(images: Array, kernel: Array, backend: Backend) -> tuple[Array, Array]:
+    """The stem: a 7x7 convolution, then a 3x3 max-pool, both at stride 2.
+
+    Three channels starve a matrix unit. So 4x4 blocks of pixels become 48 channels, and one 3x3
+    convolution gives the 2x2 outputs of each block.
+
+    Returns:
+      The convolution's output as `[N, ..., C]`, its pixels in any order, and the pooled map.
+    """
+    count, height, width, channels = images.shape
+    if backend.platform == "plain" or height % 4 or width % 4:
+        full = convolve(images, kernel, 2, backend)
+        return full, nn.max_pool(full, (3, 3), (2, 2), ((1, 1), (1, 1)))
+    blocks = images.astype(backend.dtype).reshape(count, height // 4, 4, width // 4, 4 * channels)
+    blocks = blocks.swapaxes(2, 3).reshape(count, height // 4, width // 4, -1)
+    shifted = [
+        jnp.pad(kernel, ((1 + down, 4 - down), (1 + right, 4 - right), (0, 0), (0, 0)))
+        for down, right in itertools.product((0, 2), repeat=2)
+    ]
+    block_kernel = jnp.concatenate(shifted, axis=-1).reshape(3, 4, 3, 4 * channels, -1)
+    block_kernel = block_kernel.swapaxes(1, 2).reshape(3, 3, 16 * channels, -1)
+    full = convolve(blocks, block_kernel, 1, backend).reshape(*blocks.shape[:3], 4, -1)
+    return full, _pool_blocks(full)
+
+
+@jax.custom_vjp
+def _pool_blocks(blocks: Array) -> Array:
+    """Max-pools a map that is stored as `[N, H, W, 4, C]` blocks of 2x2 pixels."""
+    return _pool_forward(blocks)[0]
+
+
+def _pool_forward(blocks: Array) -> tuple[Array, Array]:
+    """Also returns which of its window's nine pixels won; the first, on a tie."""
+    best, winner = jnp.array(-jnp.inf, blocks.dtype), jnp.int8(0)
+    for place, (down, right) in enumerate(itertools.product((-1, 0, 1), repeat=2)):
+        pixel = blocks[..., down % 2 * 2 + right % 2, :]
+        pixel = _shift(pixel, int(down < 0), int(right < 0), fill=-jnp.inf)
+        best, winner = jnp.maximum(best, pixel), jnp.where(pixel > best, jnp.int8(place), winner)
+    return best, winner
+
+
+def _pool_backward(winner: Array, gradient: Array) -> tuple[Array]:
+    """Each pixel collects from the windows it won, which is far faster than scattering."""
+    rows, columns = np.divmod(np.arange(4)[:, None], 2)
+    total = jnp.zeros((), gradient.dtype)
+    for down, right in itertools.product((0, 1), repeat=2):
+        row, column = rows + 1 - 2 * down, columns + 1 - 2 * right
+        place = np.where((row >= 0) & (column >= 0), 3 * row + column, -1).astype(np.int8)
+        won = _shift(winner, -down, -right, fill=-2)[..., None, :] == place
+        total += jnp.where(won, _shift(gradient, -down, -right, fill=0)[..., None, :], 0)
+    return (total,)
+
+
+_pool_blocks.defvjp(_pool_forward, _pool_backward)
+
+
+def _shift(x: Array, down: int, right: int, fill: float) -> Array:
+    padding = ((0, 0, 0), (down, -down, 0), (right, -right, 0), (0, 0, 0))
+    return jax.lax.pad(x, jnp.array(fill, x.dtype), padding)
+
+
+@jax.custom_jvp
+def relu(x: Array) -> Array:
+    """Takes its gradient from the output, so the input need never be stored."""
+    return jnp.maximum(x, 0)
+
+
+relu.defjvps(lambda tangent, output, _: jnp.where(output > 0, tangent, 0))

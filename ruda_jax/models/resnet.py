@@ -1,0 +1,85 @@
+"""torchvision's ResNet (He et al., 2016) in Flax."""
+
+import functools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from flax import linen as nn
+from jaxtyping import Array, Bool, Float
+
+from ruda_jax.models.fast import Backend, relu
+from ruda_jax.models.layers import ConvNorm
+
+
+class BasicBlock(nn.Module):
+    features: int
+    stride: int
+    conv: Callable[..., ConvNorm]
+
+    @nn.compact
+    def __call__(self, x: Array, mask: Array | None) -> Array:
+        y = relu(self.conv(self.features, 3, self.stride, name="conv1")(x, mask))
+        y = self.conv(self.features, 3, name="conv2")(y, mask)
+        if self.stride > 1:
+            x = self.conv(self.features, 1, self.stride, name="shortcut")(x, mask)
+        return relu(x + y)
+
+
+class Bottleneck(nn.Module):
+    features: int
+    stride: int
+    conv: Callable[..., ConvNorm]
+
+    @nn.compact
+    def __call__(self, x: Array, mask: Array | None) -> Array:
+        y = relu(self.conv(self.features, 1, name="conv1")(x, mask))
+        y = relu(self.conv(self.features, 3, self.stride, name="conv2")(y, mask))
+        y = self.conv(4 * self.features, 1, name="conv3")(y, mask)
+        if x.shape != y.shape:
+            x = self.conv(4 * self.features, 1, self.stride, name="shortcut")(x, mask)
+        return relu(x + y)
+
+
+# Name: (block, blocks in each stage).
+ARCHITECTURES: dict[str, tuple[Callable[..., nn.Module], tuple[int, ...]]] = {
+    "resnet8": (BasicBlock, (1, 1, 1)),
+    "resnet10": (BasicBlock, (1, 1, 1, 1)),
+    "resnet18": (BasicBlock, (2, 2, 2, 2)),
+    "resnet50": (Bottleneck, (3, 4, 6, 3)),
+}
+
+
+class ResNet(nn.Module):
+    """The trunk and one linear layer. Pooled features and the head are always float32.
+
+    Attributes:
+      architecture: a key of `ARCHITECTURES`.
+      width: channels of the first stage.
+    """
+
+    architecture: str = "resnet18"
+    width: int = 64
+    outputs: int = 2
+    backend: Backend = Backend()
+
+    @nn.compact
+    def __call__(
+        self,
+        images: Float[Array, "N H W 3"],
+        *,
+        train: bool = False,
+        mask: Bool[Array, " N"] | None = None,
+    ) -> tuple[Float[Array, "N outputs"], Float[Array, "N features"]]:
+        """Returns the head's outputs and the pooled features; see `ConvNorm` for the options."""
+        block, depths = ARCHITECTURES[self.architecture]
+        conv = functools.partial(ConvNorm, train=train, backend=self.backend)
+        x = relu(conv(self.width, 7, 2, pool=True, name="stem")(images, mask))
+        for stage, depth in enumerate(depths):
+            for index in range(depth):
+                stride = 2 if stage > 0 and index == 0 else 1
+                name = f"layer{stage + 1}_{index}"
+                x = block(self.width * 2**stage, stride, conv, name=name)(x, mask)
+        features = x.mean(axis=(1, 2), dtype=jnp.float32)
+        head_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+        head = nn.Dense(self.outputs, precision="highest", kernel_init=head_init, name="head")
+        return head(features), features

@@ -1,0 +1,12 @@
+"""The one way that faces change size, so that training and prediction see the same pixels."""
+
+import cv2
+import numpy as np
+
+
+def resize_face(image: np.ndarray, size: int) -> np.ndarray:
+    """Resizes a square `[S, S, 3]` image; shrinking averages pixels, so that it does not alias."""
+    if len(image) == size:
+        return image
+    interpolation = cv2.INTER_AREA if len(image) > size else cv2.INTER_LINEAR
+    return cv2.resize(image, (size, size), interpolation=interpolation)
