@@ -1,11 +1,12 @@
 """What every verb shares: flag parsing, help, and turning mistakes into one message.
 
 A verb is a module with a docstring, absl flags and `main(argv)`. It sets `TAKES_ARGUMENTS` if it
-reads positional arguments, and imports heavy modules inside `main`, so that its help is instant.
+reads `argv`, and imports heavy modules inside `main`, so that its help is instant.
 """
 
 import logging
 import os
+import re
 import sys
 from types import ModuleType
 
@@ -24,9 +25,11 @@ def run(verb: str, module: ModuleType, arguments: list[str]) -> None:
 
     def parse(argv: list[str]) -> list[str]:
         try:
-            argv = flags.FLAGS(argv)
+            # Overrides of a config are left in `argv`, for `config_flag.resolve`.
+            argv = flags.FLAGS(argv, known_only="config" in flags.FLAGS)
         except flags.Error as error:
-            raise UserError(f"{error}. See `ruda {verb} --help`.") from None
+            cause = re.sub(r"flag (--\w+)=None: .*", r"\1 is required", str(error))
+            raise UserError(f"{cause}. See `ruda {verb} --help`.") from None
         if argv[1:] and not getattr(module, "TAKES_ARGUMENTS", False):
             raise UserError(f"unexpected argument {argv[1]!r}. Options look like --name=value.")
         return argv

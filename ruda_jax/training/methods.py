@@ -9,6 +9,7 @@ import optax
 from jax import Array
 from ml_collections import ConfigDict
 
+from ruda_jax.errors import UserError
 from ruda_jax.geometry import angle_difference
 from ruda_jax.losses import distribution_loss, pseudo_label
 from ruda_jax.metrics import angular_error, rotation_spread
@@ -60,8 +61,16 @@ def cgda(settings: ConfigDict, steps: int) -> Method:
 
 
 MethodFactory = Callable[[ConfigDict, int], Method]
-TRAINING_METHODS: dict[str, MethodFactory] = {"supervised": supervised, "rat": rat}
-ADAPTATION_METHODS: dict[str, MethodFactory] = {"cgda": cgda}
+TRAINING: dict[str, MethodFactory] = {"supervised": supervised, "rat": rat}
+ADAPTATION: dict[str, MethodFactory] = {"cgda": cgda}
+
+
+def named(methods: dict[str, MethodFactory], settings: ConfigDict, phase: str) -> MethodFactory:
+    if settings.method not in methods:
+        raise UserError(
+            f"--config.{phase}.method must be one of {', '.join(methods)}, not {settings.method!r}."
+        )
+    return methods[settings.method]
 
 
 def l1(gaze: Array, labels: Array) -> Array:

@@ -1,0 +1,28 @@
+"""Trains a gaze model on labelled faces, and writes WORKDIR/model.
+
+usage: ruda train --config=C --config.source=DIR [--model=M] --workdir=W
+
+If a run is interrupted, the same command resumes it.
+"""
+
+from absl import flags
+
+from ruda_jax.cli import config_flag
+
+TAKES_ARGUMENTS = True
+
+_CONFIG = config_flag.define("default")
+_MODEL = flags.DEFINE_string("model", None, "Continue this saved model, not ImageNet weights.")
+_WORKDIR = flags.DEFINE_string(
+    "workdir", None, "For checkpoints, logs and the model.", required=True
+)
+
+
+def main(argv: list[str]) -> None:
+    config = config_flag.resolve(_CONFIG.value, argv)
+
+    from ruda_jax import models, training
+    from ruda_jax.training import devices
+
+    devices.set_up()
+    training.train(config, _WORKDIR.value, models.load(_MODEL.value) if _MODEL.value else None)

@@ -1,0 +1,91 @@
+"""Predicting on a whole dataset over all devices, and scoring the result."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+import numpy as np
+import tqdm
+from jax.sharding import Mesh
+from jaxtyping import Float
+
+from ruda_jax.data import Dataset
+from ruda_jax.data.batches import ordered_batches
+from ruda_jax.errors import UserError
+from ruda_jax.geometry import angle_difference
+from ruda_jax.metrics import angular_error
+from ruda_jax.models import Backend, Model, Network
+from ruda_jax.training import sharding
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """Errors in degrees, with every face counted once. A bias is the mean of prediction - label.
+
+    Attributes:
+      subjects: each subject's `mean_error_deg` and `count`.
+      predictions: `[N, 2]` radians, in the dataset's order.
+    """
+
+    mean_error_deg: float
+    median_error_deg: float
+    yaw_bias_deg: float
+    pitch_bias_deg: float
+    count: int
+    subjects: dict[str, dict[str, float]]
+    predictions: np.ndarray = dataclasses.field(repr=False)
+
+
+def evaluate(model: Model, dataset: Dataset) -> Evaluation:
+    if not len(dataset):
+        raise UserError(f"no face of {dataset.path} is left to evaluate.")
+    labels, predictions = dataset.gazes, predict_dataset(model, dataset)
+    errors, differences = (np.asarray(x, np.float64) for x in _compare(predictions, labels))
+    names, subject = np.unique(dataset.subjects, return_inverse=True)
+    counts, totals = np.bincount(subject), np.bincount(subject, errors)
+    subjects = {
+        name: {"mean_error_deg": total / count, "count": count}
+        for name, total, count in zip(names.tolist(), totals.tolist(), counts.tolist(), strict=True)
+    }
+    yaw_bias, pitch_bias = np.degrees(differences.mean(axis=0)).tolist()
+    mean, median = float(errors.mean()), float(np.median(errors))
+    return Evaluation(mean, median, yaw_bias, pitch_bias, len(errors), subjects, predictions)
+
+
+def predict_dataset(model: Model, dataset: Dataset) -> Float[np.ndarray, "N 2"]:
+    """Gaze in radians for every face, in order. Each host reads a part, and gets all of it."""
+    mesh, backend = sharding.all_devices(), Backend.default(model.precision)
+    batch_size = mesh.size * (32 if backend.platform == "cpu" else 256)
+    step = make_predict_step(model.network, backend, mesh)
+    variables = sharding.replicate(model.variables, mesh)
+    batches = ordered_batches(
+        dataset.unlabelled(),
+        batch_size,
+        model.network.image_size,
+        rows=sharding.host_rows(batch_size, mesh),
+    )
+    count, hidden = math.ceil(len(dataset) / batch_size), jax.process_index() > 0
+    gaze: list[jax.Array] = []
+    with contextlib.closing(batches):
+        for batch in tqdm.tqdm(batches, "Predicting", count, leave=False, delay=2, disable=hidden):
+            gaze.append(step(variables, sharding.global_batch(batch["image"], mesh)))
+            jax.block_until_ready(gaze[-2:-1])  # Bounds the queue, and keeps the device busy.
+    return np.concatenate(gaze)[: len(dataset)]
+
+
+@functools.cache
+def make_predict_step(network: Network, backend: Backend, mesh: Mesh) -> Any:
+    """Returns the jitted `step(variables, images) -> gaze`."""
+    return jax.jit(
+        lambda variables, images: network.apply(variables, images, backend)[0],
+        in_shardings=(sharding.replicated(mesh), sharding.split(mesh)),
+        out_shardings=sharding.replicated(mesh),
+    )
+
+
+@jax.jit
+def _compare(predictions: np.ndarray, labels: np.ndarray) -> tuple[jax.Array, jax.Array]:
+    return angular_error(predictions, labels), angle_difference(predictions, labels)

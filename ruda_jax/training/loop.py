@@ -1,0 +1,76 @@
+"""The one training loop."""
+
+import collections
+import contextlib
+import logging
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+from etils import epath
+from ml_collections import ConfigDict
+
+from ruda_jax.data import Dataset
+from ruda_jax.data.batches import shuffled_batches
+from ruda_jax.models import Backend, Model
+from ruda_jax.training import sharding
+from ruda_jax.training.checkpoints import Checkpoints, diverged
+from ruda_jax.training.logs import Logs
+from ruda_jax.training.step import Method, Metrics, TrainState, initial_state, make_step
+
+logger = logging.getLogger(__name__)
+
+# The host reads a step's metrics only once this many later steps are queued, so that the device
+# never waits for it.
+_STEPS_AHEAD = 2
+
+
+def fit(
+    method: Method,
+    start: Model,
+    datasets: Mapping[str, Dataset],
+    total_steps: int,
+    config: ConfigDict,
+    workdir: epath.Path,
+) -> TrainState:
+    """Runs `method` from `start`, or from the folder's newest checkpoint, to the last step."""
+    mesh, backend = sharding.all_devices(), Backend.default(config.precision)
+    step_function = make_step(method, start.network, backend, mesh)
+    with contextlib.ExitStack() as stack:
+        checkpoints = stack.enter_context(
+            Checkpoints(workdir / "checkpoints", config.checkpoints_kept)
+        )
+        state = checkpoints.restore(initial_state(method, start.variables, config.seed, mesh))
+        steps = range(int(state.step), total_steps)
+        if steps.start:
+            logger.info(f"Resuming from step {steps.start:,}.")
+        streams = {
+            name: shuffled_batches(
+                datasets[name],
+                size,
+                start.network.image_size,
+                rows=sharding.host_rows(size, mesh),
+                steps=steps,
+                seed=config.seed,
+            )
+            for name, size in method.batch_sizes.items()
+        }
+        for stream in streams.values():
+            stack.callback(stream.close)
+        images_per_step = sum(method.batch_sizes.values())
+        logs = stack.enter_context(Logs(workdir, steps, images_per_step, config.log_every))
+        queued: collections.deque[tuple[int, Metrics]] = collections.deque()
+
+        for step in range(steps.start + 1, total_steps + 1):
+            batches = {name: next(stream) for name, stream in streams.items()}
+            state, metrics = step_function(state, sharding.global_batch(batches, mesh))
+            queued.append((step, jax.copy_to_host_async(metrics)))
+            saving = step % config.checkpoint_every == 0 or step == total_steps
+            while len(queued) > (0 if saving else _STEPS_AHEAD):
+                finished, metrics = jax.device_get(queued.popleft())
+                if not np.isfinite(metrics["loss"]):
+                    raise diverged(finished)
+                logs.record(finished, metrics)
+            if saving:
+                checkpoints.save(step, state)
+    return state

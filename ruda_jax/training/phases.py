@@ -1,0 +1,124 @@
+"""The two phases of RUDA, from a config to a saved model."""
+
+import dataclasses
+import logging
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+from ml_collections import ConfigDict
+
+from ruda_jax import configs, files
+from ruda_jax.data import Dataset
+from ruda_jax.errors import UserError
+from ruda_jax.models import Model, Network, storage, torchvision
+from ruda_jax.models.resnet import ARCHITECTURES
+from ruda_jax.training import loop, methods, selection
+from ruda_jax.training.workdir import claim
+from ruda_jax.training.step import Method
+
+logger = logging.getLogger(__name__)
+
+
+def train(config: ConfigDict, workdir: epath.PathLike, model: Model | None = None) -> Model:
+    """Trains on `config.source`, from `model` or else `config.model`, and writes `workdir/model`.
+
+    Called again with the same arguments, it resumes, or returns the finished model.
+    """
+    configs.validate(config)
+    source = selection.configured_dataset(config, "source")
+    steps = _step_count(config.train, source)
+    method = methods.named(methods.TRAINING, config.train, "train")(config.train, steps)
+    model = model or _new_model(config)
+    selection.report_differences(model, source)
+    model = dataclasses.replace(model, crop=source.crop)
+    notes = {"max_angle_deg": 0.0} if config.train.method == "supervised" else {}
+    return _run("train", method, model, {"source": source}, steps, config, workdir, notes)
+
+
+def adapt(config: ConfigDict, workdir: epath.PathLike, model: Model) -> Model:
+    """Adapts `model` to faces drawn from `config.target`, and writes `workdir/model`.
+
+    No label of the target is read. The model's history lists the faces used under `ids`.
+    """
+    configs.validate(config)
+    target = selection.configured_dataset(config, "target")
+    selection.report_differences(model, target)
+    if len(target) < config.adapt.images:
+        logger.warning(f"{target.path} has only {len(target)} faces, so all of them are used.")
+    drawn = np.random.default_rng(config.seed).permutation(len(target))[: config.adapt.images]
+    faces = target.select(np.sort(drawn))
+    steps = _step_count(config.adapt, faces)
+    method = methods.named(methods.ADAPTATION, config.adapt, "adapt")(config.adapt, steps)
+    datasets = {"target": faces}
+    if "source" in method.batch_sizes:
+        datasets["source"] = selection.configured_dataset(config, "source")
+    notes = {"drawn_from": selection.split_fingerprint(target), "ids": faces.ids}
+    return _run("adapt", method, model, datasets, steps, config, workdir, notes)
+
+
+def _run(
+    action: str,
+    method: Method,
+    start: Model,
+    datasets: Mapping[str, Dataset],
+    steps: int,
+    config: ConfigDict,
+    workdir: epath.PathLike,
+    notes: dict[str, Any],
+) -> Model:
+    workdir = epath.Path(workdir if files.is_remote(workdir) else os.path.abspath(workdir))
+    run = {
+        "action": action,
+        **config[action].to_dict(),
+        "steps": steps,
+        "seed": config.seed,
+        "precision": config.precision,
+        "network": dataclasses.asdict(start.network),
+        "starting_weights": storage.fingerprint(start)[:16],
+        **{role: {"count": len(d), "fingerprint": d.fingerprint} for role, d in datasets.items()},
+    }
+    with claim(workdir, run, config):
+        if storage.exists(workdir / "model"):
+            logger.info(f"This run has already finished: its model is {workdir / 'model'}.")
+            return storage.load(workdir / "model", config.precision)
+        faces = " and ".join(f"{len(data):,} {role} faces" for role, data in datasets.items())
+        devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
+        logger.info(f"{config[action].method}: {steps:,} steps on {faces}, on {devices}.")
+        state = loop.fit(method, start, datasets, steps, config, workdir)
+        variables = {"params": state.params["network"], "batch_stats": state.batch_stats}
+        history = (*start.history, {**run, **notes})
+        model = Model(
+            start.network, jax.device_get(variables), start.crop, history, config.precision
+        )
+        if jax.process_index() == 0:
+            storage.save(model, workdir / "model")
+            logger.info(f"Wrote {workdir / 'model'}.")
+        return model
+
+
+def _step_count(settings: ConfigDict, dataset: Dataset) -> int:
+    return settings.steps or math.ceil(settings.epochs * len(dataset) / settings.batch_size)
+
+
+def _new_model(config: ConfigDict) -> Model:
+    settings = config.model
+    if settings.architecture not in ARCHITECTURES:
+        raise UserError(
+            f"--config.model.architecture must be one of {', '.join(ARCHITECTURES)}, "
+            f"not {settings.architecture!r}."
+        )
+    network = Network(settings.architecture, settings.width, settings.image_size)
+    if not settings.standardise:
+        network = dataclasses.replace(network, mean=(0.0,) * 3, std=(1.0,) * 3)
+    variables = network.init(config.seed)
+    if settings.weights != "random":
+        imagenet = settings.weights == "imagenet"
+        file = torchvision.imagenet_file(network) if imagenet else settings.weights
+        variables = torchvision.with_trunk(variables, torchvision.read_safetensors(file))
+    weights = epath.Path(settings.weights).name
+    return Model(network, variables, history=({"action": "initialise", "weights": weights},))
