@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ruda_jax.crop import XGAZE_CROP, Crop
 from ruda_jax.data import Sample, Unreadable, images
+from ruda_jax.data.source import USUAL_SIZE
 
 CROPS = {"camera": XGAZE_CROP, "box": Crop("box"), "unknown": Crop()}
-USUAL_SIZE = 224
 _FACES_MEASURED = 50
 
 

@@ -59,7 +59,8 @@ class SplitReader:
         if features is None:
             position = row - sum(self.entry["shard_lengths"][:shard])
             raise UserError(
-                f"record {position} of {self._shards[shard]}, at byte {offset}, is damaged. {_ADVICE}"
+                f"record {position} of {self._shards[shard]}, at byte {offset}, is damaged. "
+                + _ADVICE
             )
         return features
 

@@ -31,7 +31,8 @@ def check_angles(angles: ArrayLike, where: str) -> tuple[float, float]:
         finite = math.isfinite(yaw + pitch)
         cause = "degrees, or swapped" if finite else "missing. Correct or remove that sample"
         raise UserError(
-            f"{where}: yaw {yaw:g} and pitch {pitch:g} are not angles in radians; they look {cause}."
+            f"{where}: yaw {yaw:g} and pitch {pitch:g} are not angles in radians; "
+            f"they look {cause}."
         )
     return yaw, pitch
 

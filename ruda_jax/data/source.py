@@ -14,7 +14,8 @@ from ruda_jax.crop import Crop
 from ruda_jax.errors import UserError
 
 DEFAULT_SPLIT = "train"
-_SMALLEST_UNIT, _MOST_UNITS = 250, 200
+USUAL_SIZE = 224
+_SMALLEST_UNIT, _MOST_UNITS = 250, 150
 _Row = TypeVar("_Row")
 
 
@@ -88,11 +89,16 @@ class Source:
     published: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
 
+def unit_size(total: int) -> int:
+    """Rows per unit: enough units to keep cores busy, and few enough shards to keep open."""
+    return max(_SMALLEST_UNIT, math.ceil(total / _MOST_UNITS))
+
+
 def units_of(
     rows: Sequence[_Row], convert: Callable[[_Row], Item], split: str = DEFAULT_SPLIT
 ) -> list[Unit]:
     """Divides rows into units. `convert` turns one row into an item, and may raise `Unreadable`."""
-    step = max(_SMALLEST_UNIT, math.ceil(len(rows) / _MOST_UNITS))
+    step = unit_size(len(rows))
     parts = [rows[start : start + step] for start in range(0, len(rows), step)]
     return [Unit(functools.partial(_each, part, convert), len(part), split) for part in parts]
 

@@ -23,6 +23,13 @@ def read_lines(path: pathlib.Path) -> Iterator[str]:
         raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
 
 
+def read_fields(path: pathlib.Path) -> Iterator[tuple[str, list[str]]]:
+    """For a file with no header: the place and the fields of each line that has any."""
+    for number, line in enumerate(read_lines(path), 1):
+        if fields := re.findall(r'[^\s;,"]+', line):
+            yield f"{path}, line {number}", fields
+
+
 def parse_number(text: str, where: str) -> float:
     """A finite number with a decimal point. `where` names its place in a `UserError`."""
     try:
@@ -44,12 +51,12 @@ class Row:
     def number(self, column: str, *, largest: float = math.inf) -> float:
         """Reads a decimal point or comma. `1,234` is ambiguous unless 1234 is above `largest`."""
         text, where = self.cells[column], f"{self.where}, column {column}"
-        if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
-            if abs(int(text.replace(",", ""))) <= largest:
-                raise UserError(
-                    f"{where}: the comma in {text!r} could mark thousands or decimals. "
-                    "Write it with a decimal point and no thousands separator."
-                )
+        grouped = re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text)
+        if grouped and abs(int(text.replace(",", ""))) <= largest:
+            raise UserError(
+                f"{where}: the comma in {text!r} could mark thousands or decimals. "
+                "Write it with a decimal point and no thousands separator."
+            )
         return parse_number(text.replace(",", ".") if text.count(",") == 1 else text, where)
 
     def numbers(self, column: str, count: int) -> list[float]:

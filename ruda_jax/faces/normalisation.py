@@ -34,31 +34,50 @@ def scale_gaze(angles: ArrayLike, scale: ArrayLike) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Normalisation:
-    """The virtual camera of one face. Pixels are those of an image without lens distortion.
+    """The virtual camera of one face.
 
     Attributes:
       rotation: `[3, 3]`, from the real camera's frame to the virtual one's.
       scale: the virtual camera's distance from the face over the real one's.
-      warp: `[3, 3]` homography from real pixels to normalised ones.
+      warp: `[3, 3]` homography from real pixels, once undistorted, to normalised ones.
       size: of the normalised image.
+      intrinsics: `[3, 3]` matrix of the real camera.
+      distortion: its OpenCV coefficients, if the lens has any.
     """
 
     rotation: np.ndarray
     scale: float
     warp: np.ndarray
     size: int
+    intrinsics: np.ndarray
+    distortion: np.ndarray | None = None
 
     def image(self, frame: np.ndarray) -> np.ndarray:
         """The `[size, size, C]` face: bilinear, and black outside the frame."""
-        return cv2.warpPerspective(frame, self.warp, (self.size, self.size))
+        shape = (self.size, self.size)
+        if self.distortion is None:
+            return cv2.warpPerspective(frame, self.warp, shape)
+        # One map undistorts and warps, so the frame is resampled once and only at the face.
+        from_rays = self.warp @ self.intrinsics
+        maps = cv2.initUndistortRectifyMap(
+            self.intrinsics, self.distortion, from_rays, np.eye(3), shape, cv2.CV_32FC1
+        )
+        return cv2.remap(frame, *maps, cv2.INTER_LINEAR)
 
     def points(self, pixels: ArrayLike) -> np.ndarray:
         """Where `[..., 2]` real pixels lie in the normalised image."""
-        return _project(self.warp, pixels)
+        pixels = np.asarray(pixels, float)
+        rays = cv2.undistortPoints(pixels.reshape(-1, 1, 2), self.intrinsics, self.distortion)
+        mapped = _homogeneous(rays) @ (self.warp @ self.intrinsics).T
+        return (mapped[:, :2] / mapped[:, 2:]).reshape(pixels.shape)
 
     def points_back(self, pixels: ArrayLike) -> np.ndarray:
         """Where `[..., 2]` normalised pixels lie in the real image."""
-        return _project(np.linalg.inv(self.warp), pixels)
+        pixels = np.asarray(pixels, float)
+        rays = _homogeneous(pixels) @ np.linalg.inv(self.warp @ self.intrinsics).T
+        zero = np.zeros(3)
+        real = cv2.projectPoints(rays, zero, zero, self.intrinsics, self.distortion)[0]
+        return real.reshape(pixels.shape)
 
     def gaze(self, direction: ArrayLike, *, scaled: bool = False) -> np.ndarray:
         """The `[..., 2]` label for a `[..., 3]` direction in the real camera's frame.
@@ -83,6 +102,7 @@ def normalise(
     centre: ArrayLike,
     size: int = 224,
     crop: Crop = XGAZE_CROP,
+    distortion: ArrayLike | None = None,
 ) -> Normalisation:
     """Aims a virtual camera at a face, level with its eyes.
 
@@ -93,22 +113,23 @@ def normalise(
       centre: `[3]`, the face centre in mm.
       size: of the normalised image.
       crop: the virtual camera.
+      distortion: the real camera's OpenCV coefficients.
     """
     if crop.distance_mm is None or crop.width_mm is None:
         raise ValueError(f"normalising needs a virtual camera, got {crop}")
-    distance = float(np.linalg.norm(np.asarray(centre)))
-    down = np.cross(np.asarray(centre), np.asarray(head_rotation)[:, 0])
+    intrinsics, centre = np.array(intrinsics, float), np.asarray(centre, float)
+    down = np.cross(centre, np.asarray(head_rotation)[:, 0])
     if not np.linalg.norm(down) > 0:
         raise ValueError(f"a face at {centre} with this head rotation cannot be normalised")
-    axes = np.array([np.cross(down, np.asarray(centre)), down, centre], float)
+    axes = np.array([np.cross(down, centre), down, centre])
     rotation = axes / np.linalg.norm(axes, axis=1, keepdims=True)
-    scale = crop.distance_mm / distance
+    scale = crop.distance_mm / float(np.linalg.norm(centre))
     focal = size * crop.distance_mm / crop.width_mm
     virtual = np.array([[focal, 0, size / 2], [0, focal, size / 2], [0, 0, 1]])
-    warp = virtual @ np.diag([1, 1, scale]) @ rotation @ np.linalg.inv(np.asarray(intrinsics))
-    return Normalisation(rotation, scale, warp, size)
+    warp = virtual @ np.diag([1, 1, scale]) @ rotation @ np.linalg.inv(intrinsics)
+    lens = np.array(0 if distortion is None else distortion, float)
+    return Normalisation(rotation, scale, warp, size, intrinsics, lens if lens.any() else None)
 
 
-def _project(homography: np.ndarray, pixels: ArrayLike) -> np.ndarray:
-    mapped = np.asarray(pixels, float) @ homography[:, :2].T + homography[:, 2]
-    return mapped[..., :2] / mapped[..., 2:]
+def _homogeneous(points: np.ndarray) -> np.ndarray:
+    return np.insert(points.reshape(-1, 2), 2, 1, axis=1)
