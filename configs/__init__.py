@@ -27,6 +27,7 @@ _COUNT = _between(1, 10**9)
 _RULES: dict[str, Rule] = {
     "seed": _between(0, 2**31 - 1),
     "precision": _one_of("auto", "float32", "bfloat16"),
+    "rotation": _one_of("gather", "products"),
     "width": _between(1, 512),
     "image_size": _between(16, 1024),
     "batch_size": _between(1, 65536),

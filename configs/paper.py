@@ -8,6 +8,8 @@ def get_config() -> ConfigDict:
     config.seed = 0
     # Of the convolutions. `auto` is bfloat16 on GPU and TPU, and float32 on CPU.
     config.precision = "auto"
+    # `products` gives the same turned images without gathers; see benchmarks/rotation.py on TPU.
+    config.rotation = "gather"
 
     # Folders written by `ruda prepare`: the labelled faces, and those of the new camera.
     # A split is needed only where there are several. Subjects and ids narrow a dataset; each is a

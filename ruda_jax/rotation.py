@@ -37,12 +37,20 @@ def rotated_views(
 ) -> Float[Array, "N H W C"]:
     """View `n` is `images[sources[n]]` turned by `thetas[n]`: the form that shards evenly."""
     height, width = images.shape[1:3]
+    x, y = source_positions(jnp.arange(width), jnp.arange(height)[:, None], thetas, height, width)
+    return _sample(images, sources, x, y)
+
+
+def source_positions(
+    columns: Array, rows: Array, thetas: Float[Array, " N"], height: int, width: int
+) -> tuple[Array, Array]:
+    """The `[N, ., .]` x and y in the image of a 2D grid of pixels in each turned view."""
     centre_x, centre_y = (width - 1) / 2, (height - 1) / 2
-    right, down = jnp.arange(width) - centre_x, jnp.arange(height)[:, None] - centre_y
+    right, down = columns - centre_x, rows - centre_y
     cos, sin = jnp.cos(thetas)[:, None, None], jnp.sin(thetas)[:, None, None]
     x = centre_x + cos * right + sin * down
     y = centre_y - sin * right + cos * down
-    return _sample(images, sources, x.astype(jnp.float32), y.astype(jnp.float32))
+    return x.astype(jnp.float32), y.astype(jnp.float32)
 
 
 def _sample(images: Array, sources: Array, x: Array, y: Array) -> Array:

@@ -2,12 +2,19 @@
 
 usage: ruda adapt --config=C --config.target=DIR --model=M --workdir=W
 
+The target is a prepared dataset, a video, a folder of photos or videos, or a webcam's number.
 If a run is interrupted, the same command resumes it.
 """
 
+from typing import TYPE_CHECKING
+
 from absl import flags
 
-from ruda_jax.cli import config_flag
+from ruda_jax.cli import config_flag, host_flags, media_flags
+from ruda_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from ruda_jax.models import Model
 
 TAKES_ARGUMENTS = True
 
@@ -16,8 +23,10 @@ _MODEL = flags.DEFINE_string("model", None, "The saved model to adapt.", require
 _WORKDIR = flags.DEFINE_string(
     "workdir", None, "For checkpoints, logs and the model.", required=True
 )
+_SECONDS = media_flags.define_seconds("default: 60")
 
 
+@host_flags.joined()
 def main(argv: list[str]) -> None:
     config = config_flag.resolve(_CONFIG.value, argv)
 
@@ -25,4 +34,25 @@ def main(argv: list[str]) -> None:
     from ruda_jax.training import devices
 
     devices.set_up()
-    training.adapt(config, _WORKDIR.value, models.load(_MODEL.value))
+    model = models.load(_MODEL.value)
+    if not config.target or media_flags.is_dataset(config.target):
+        media_flags.refuse_for("a prepared dataset", _SECONDS)
+    else:
+        # Twice as many as adaptation draws, so that some stay unseen.
+        config.target = _prepare(config.target, 2 * config.adapt.images, model)
+    training.adapt(config, _WORKDIR.value, model)
+
+
+def _prepare(media: str, count: int, model: "Model") -> str:
+    """Cuts faces from the whole of the media into the work folder, once, and returns their path."""
+    import jax
+    from etils import epath
+
+    from ruda_jax.data_prep.media import write_spread
+
+    if jax.process_count() > 1:
+        raise UserError("on several hosts the target must be a dataset. Run `ruda prepare media`.")
+    path = epath.Path(_WORKDIR.value) / "target"
+    options = {"seconds": _SECONDS.value, **media_flags.resolve()}
+    write_spread(media, path, count, model.crop, model.network.image_size, **options)
+    return str(path)

@@ -9,6 +9,7 @@ from typing import Any
 
 from absl import flags
 
+from ruda_jax.cli import host_flags
 from ruda_jax.errors import UserError
 
 _MODEL = flags.DEFINE_string("model", None, "A saved model.", required=True)
@@ -25,6 +26,7 @@ _JSON = flags.DEFINE_bool("json", False, "Print JSON instead of a table.")
 logger = logging.getLogger(__name__)
 
 
+@host_flags.joined()
 def main(_: list[str]) -> None:
     import jax
 

@@ -12,7 +12,7 @@ from types import ModuleType
 
 from absl import app, flags
 
-from ruda_jax.errors import UserError
+from ruda_jax.errors import Interrupted, UserError
 
 
 def run(verb: str, module: ModuleType, arguments: list[str]) -> None:
@@ -42,9 +42,9 @@ def run(verb: str, module: ModuleType, arguments: list[str]) -> None:
         app.run(main, argv=[f"ruda {verb}", *arguments], flags_parser=parse)
     except (UserError, OSError) as error:
         sys.exit(f"ruda {verb}: {error}")
-    except KeyboardInterrupt:
-        print(f"ruda {verb}: interrupted.", file=sys.stderr)
-        sys.exit(130)
+    except KeyboardInterrupt as stop:
+        print(f"ruda {verb}: {str(stop) or 'interrupted.'}", file=sys.stderr)
+        sys.exit(stop.status if isinstance(stop, Interrupted) else 130)
 
 
 def _help(module: ModuleType) -> str:

@@ -7,7 +7,7 @@ If a run is interrupted, the same command resumes it.
 
 from absl import flags
 
-from ruda_jax.cli import config_flag
+from ruda_jax.cli import config_flag, host_flags
 
 TAKES_ARGUMENTS = True
 
@@ -18,6 +18,7 @@ _WORKDIR = flags.DEFINE_string(
 )
 
 
+@host_flags.joined()
 def main(argv: list[str]) -> None:
     config = config_flag.resolve(_CONFIG.value, argv)
 

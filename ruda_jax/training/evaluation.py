@@ -17,8 +17,8 @@ from ruda_jax.data.batches import ordered_batches
 from ruda_jax.errors import UserError
 from ruda_jax.geometry import angle_difference
 from ruda_jax.metrics import angular_error
-from ruda_jax.models import Backend, Model, Network
-from ruda_jax.training import sharding
+from ruda_jax.models import Backend, Model, Network, storage
+from ruda_jax.training import faults, hosts, sharding
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,8 +55,12 @@ def evaluate(model: Model, dataset: Dataset) -> Evaluation:
     return Evaluation(mean, median, yaw_bias, pitch_bias, len(errors), subjects, predictions)
 
 
+@faults.advice(memory="Free the device, or use --precision=bfloat16.")
 def predict_dataset(model: Model, dataset: Dataset) -> Float[np.ndarray, "N 2"]:
     """Gaze in radians for every face, in order. Each host reads a part, and gets all of it."""
+    if jax.process_count() > 1:
+        weights, faces = storage.fingerprint(model)[:16], dataset.fingerprint
+        hosts.require_agreement({"model": weights, "data": faces, "precision": model.precision})
     mesh, backend = sharding.all_devices(), Backend.default(model.precision)
     batch_size = mesh.size * (32 if backend.platform == "cpu" else 256)
     step = make_predict_step(model.network, backend, mesh)

@@ -17,9 +17,9 @@ from ruda_jax.data import Dataset
 from ruda_jax.errors import UserError
 from ruda_jax.models import Model, Network, storage, torchvision
 from ruda_jax.models.resnet import ARCHITECTURES
-from ruda_jax.training import loop, methods, selection
-from ruda_jax.training.workdir import claim
+from ruda_jax.training import faults, hosts, loop, methods, selection, sharding
 from ruda_jax.training.step import Method
+from ruda_jax.training.workdir import claim
 
 logger = logging.getLogger(__name__)
 
@@ -82,23 +82,39 @@ def _run(
         "starting_weights": storage.fingerprint(start)[:16],
         **{role: {"count": len(d), "fingerprint": d.fingerprint} for role, d in datasets.items()},
     }
-    with claim(workdir, run, config):
-        if storage.exists(workdir / "model"):
+    advice = faults.advice(
+        memory=f"Use more devices, or lower --config.{action}.batch_size or .views in another "
+        "--workdir. Any checkpoints are intact.",
+        disk=f"Make room for {workdir}, or lower --config.checkpoints_kept. Any checkpoints are "
+        "intact, and the same command resumes.",
+    )
+    with advice, claim(workdir, run, config) as check_hold:
+        if hosts.gather(hosts.is_leader() and storage.exists(workdir / "model"))[0]:
             logger.info(f"This run has already finished: its model is {workdir / 'model'}.")
-            return storage.load(workdir / "model", config.precision)
+            return _finished_model(workdir / "model", start, config.precision)
         faces = " and ".join(f"{len(data):,} {role} faces" for role, data in datasets.items())
         devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
         logger.info(f"{config[action].method}: {steps:,} steps on {faces}, on {devices}.")
-        state = loop.fit(method, start, datasets, steps, config, workdir)
+        state = loop.fit(method, start, datasets, steps, config, workdir, check_hold)
         variables = {"params": state.params["network"], "batch_stats": state.batch_stats}
         history = (*start.history, {**run, **notes})
         model = Model(
             start.network, jax.device_get(variables), start.crop, history, config.precision
         )
-        if jax.process_index() == 0:
+        if hosts.is_leader():
+            check_hold()
             storage.save(model, workdir / "model")
             logger.info(f"Wrote {workdir / 'model'}.")
+        hosts.gather("saved")
         return model
+
+
+def _finished_model(folder: epath.Path, start: Model, precision: str) -> Model:
+    """The leader reads it for all hosts, since they need not share a disk."""
+    model = storage.load(folder, precision) if hosts.is_leader() else start
+    history = tuple(hosts.gather(model.history)[0])
+    variables = sharding.from_leader(model.variables)
+    return dataclasses.replace(model, variables=variables, history=history, precision=precision)
 
 
 def _step_count(settings: ConfigDict, dataset: Dataset) -> int:

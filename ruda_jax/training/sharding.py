@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 
@@ -36,6 +37,11 @@ def host_rows(count: int, mesh: Mesh) -> range:
 def global_batch(local: Any, mesh: Mesh) -> Any:
     """Joins every host's `host_rows` into arrays that are split over the devices."""
     return jax.make_array_from_process_local_data(split(mesh), local)
+
+
+def from_leader(tree: Any) -> Any:
+    """Host 0's arrays, on every host. The others pass any of the same shapes."""
+    return multihost_utils.broadcast_one_to_all(tree) if jax.process_count() > 1 else tree
 
 
 def replicate(tree: Any, mesh: Mesh) -> Any:

@@ -12,14 +12,16 @@ from flax import struct
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, UInt8
 
+from ruda_jax import rotation, rotation_products
 from ruda_jax.models.fast import Backend
 from ruda_jax.models.model import Network, Variables
-from ruda_jax.rotation import rotated_views
 from ruda_jax.training import sharding
 
 # By name, `source` or `target`: `image`, and for labelled data `gaze` and perhaps `head_pose`.
 Batches = Mapping[str, Mapping[str, Array]]
 Metrics = dict[str, Array]
+
+ROTATIONS = {"gather": rotation.rotated_views, "products": rotation_products.rotated_views}
 
 
 class TrainState(struct.PyTreeNode):
@@ -55,6 +57,7 @@ class Estimator:
     variables: Variables
     backend: Backend
     mesh: Mesh
+    rotation: str = "gather"
 
     def __call__(
         self,
@@ -75,7 +78,7 @@ class Estimator:
         if thetas is None:
             views = images if len(rows) == count else images[view]
         else:
-            views = rotated_views(images, view // thetas.shape[1], thetas.ravel()[view])
+            views = ROTATIONS[self.rotation](images, view // thetas.shape[1], thetas.ravel()[view])
         mask = None if len(rows) == count else jnp.asarray(rows < count)
         gaze, features, batch_stats = self.network.apply(
             self.variables, self._split(views), self.backend, train=train, mask=mask
@@ -138,7 +141,9 @@ def initial_state(method: Method, variables: Variables, seed: int, mesh: Mesh) -
     return sharding.replicate(state, mesh)
 
 
-def make_step(method: Method, network: Network, backend: Backend, mesh: Mesh) -> Any:
+def make_step(
+    method: Method, network: Network, backend: Backend, mesh: Mesh, rotation: str = "gather"
+) -> Any:
     """Returns the jitted `step(state, batches) -> (state, metrics)`, which consumes its state.
 
     Batches may carry padding rows beyond the method's sizes, so that they split evenly.
@@ -147,7 +152,7 @@ def make_step(method: Method, network: Network, backend: Backend, mesh: Mesh) ->
     def objective(params: Any, state: TrainState, batches: Batches) -> tuple[Array, Loss]:
         def estimator(weights: Any) -> Estimator:
             variables = {"params": weights, "batch_stats": state.batch_stats}
-            return Estimator(network, variables, backend, mesh)
+            return Estimator(network, variables, backend, mesh, rotation)
 
         teacher = state.params["network"] if state.teacher is None else state.teacher
         key = jax.random.fold_in(jax.random.key(state.seed), state.step)

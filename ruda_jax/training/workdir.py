@@ -2,54 +2,78 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import filelock
-import jax
 from etils import epath
 from flax import traverse_util
 from ml_collections import ConfigDict
 
 from ruda_jax import files
 from ruda_jax.errors import UserError
+from ruda_jax.training import hosts
+from ruda_jax.training.lease import Lease, in_use
 
+FORMAT_VERSION = 1
 _RESULTS = ("model", "checkpoints", "metrics.jsonl")
+
+Check = Callable[[], None]
 
 
 @contextlib.contextmanager
-def claim(workdir: epath.Path, run: dict[str, Any], config: ConfigDict) -> Iterator[None]:
-    """Holds the folder for `run`, which lists everything that decides the resulting weights."""
+def claim(workdir: epath.Path, run: dict[str, Any], config: ConfigDict) -> Iterator[Check]:
+    """Holds the folder for `run`, which lists everything that decides the resulting weights.
+
+    Yields a function that raises if the hold has been lost, which can happen only in a bucket.
+    """
     run = json.loads(json.dumps(run))
-    workdir.mkdir(parents=True, exist_ok=True)
-    if jax.process_index() > 0:
-        yield
+    hosts.require_agreement(_flat(run))
+    if not hosts.is_leader():
+        yield lambda: None
         return
-    with _lock(workdir):
+    with _hold(workdir) as check:
         if any((workdir / name).exists() for name in _RESULTS):
             _require_same_run(workdir, run)
         else:
-            files.write_json(workdir / "run.json", run)
+            files.write_json(workdir / "run.json", {"format_version": FORMAT_VERSION, **run})
             files.write_json(workdir / "config.json", config.to_dict())
-        yield
+        for leftover in [*workdir.glob(".partial-*"), *workdir.glob("model/.partial-*")]:
+            if not leftover.is_dir():
+                leftover.unlink()
+        yield check
 
 
-def _lock(workdir: epath.Path) -> contextlib.AbstractContextManager:
+@contextlib.contextmanager
+def _hold(workdir: epath.Path) -> Iterator[Check]:
+    if files.is_remote(workdir):
+        with Lease(workdir) as lease:
+            yield lease.check
+        return
+    workdir.mkdir(parents=True, exist_ok=True)
     try:
-        return filelock.FileLock(workdir / ".lock").acquire(blocking=False)
+        lock = filelock.FileLock(workdir / ".lock").acquire(blocking=False)
     except filelock.Timeout:
-        raise UserError(
-            f"another run is using {workdir} right now. Stop it, or choose another --workdir."
-        ) from None
+        raise in_use(workdir) from None
+    with lock:
+        yield lambda: None
 
 
 def _require_same_run(workdir: epath.Path, run: dict[str, Any]) -> None:
-    if not (workdir / "run.json").exists():
+    stored = files.read_json(workdir / "run.json") if (workdir / "run.json").exists() else None
+    if not isinstance(stored, dict) or "action" not in stored:
         raise UserError(f"{workdir} already holds other results. Choose another --workdir.")
-    theirs = traverse_util.flatten_dict(files.read_json(workdir / "run.json"), sep=".")
-    for name, value in traverse_util.flatten_dict(run, sep=".").items():
+    if stored.get("format_version", 1) > FORMAT_VERSION:
+        raise UserError(f"{workdir} was written by a newer ruda_jax. Upgrade to resume it.")
+    theirs = _flat(stored)
+    for name, value in _flat(run).items():
+        # A setting that the folder lacks came with a later release.
         if theirs.get(name, value) != value:
             raise UserError(
                 f"{workdir} holds a different run: its {name} is {theirs[name]!r}, not {value!r}. "
                 "Choose another --workdir."
             )
+
+
+def _flat(run: dict[str, Any]) -> dict[str, Any]:
+    return traverse_util.flatten_dict(run, sep=".")
