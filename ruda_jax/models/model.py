@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,13 +14,28 @@ from jaxtyping import Array, Float, UInt8
 from ruda_jax.crop import Crop
 from ruda_jax.errors import UserError
 from ruda_jax.models.fast import Backend
-from ruda_jax.models.resnet import ResNet
+from ruda_jax.models.resnet import ARCHITECTURES, ResNet
 from ruda_jax.resize import resize_face
 
 Variables = dict[str, Any]  # Flax collections: `params` and `batch_stats`.
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+PRECISIONS = ("auto", "float32", "bfloat16")
+
+
+@dataclasses.dataclass(frozen=True)
+class Bins:
+    """L2CS-Net's head: each angle is the expectation of a softmax over evenly spaced values."""
+
+    count: int
+    first_deg: float
+    step_deg: float
+
+    def expectation(self, logits: Float[Array, "N 2*count"]) -> Float[Array, "N 2"]:
+        """`[yaw, pitch]` in radians, from yaw's logits followed by pitch's."""
+        values = np.radians(self.first_deg + self.step_deg * np.arange(self.count, dtype="float32"))
+        return (jax.nn.softmax(logits.reshape(-1, 2, self.count)) * values).sum(-1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +46,7 @@ class Network:
       architecture, width: see `ResNet`.
       image_size: in pixels.
       mean, std: per RGB channel, of pixels scaled to [0, 1].
+      bins: None for a head that gives the two angles directly.
     """
 
     architecture: str = "resnet18"
@@ -36,6 +54,17 @@ class Network:
     image_size: int = 224
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
+    bins: Bins | None = None
+
+    def __post_init__(self) -> None:
+        if self.architecture not in ARCHITECTURES:
+            raise UserError(
+                f"architecture {self.architecture!r} is none of {', '.join(ARCHITECTURES)}"
+            )
+        if min(map(operator.index, (self.width, self.image_size))) < 1:
+            raise UserError("width and image_size must be positive")
+        if len(self.mean) != 3 or len(self.std) != 3 or min(self.std) <= 0:
+            raise UserError("mean and std need three values each, and std positive ones")
 
     def init(self, seed: int) -> Variables:
         """Random weights, the same on every device."""
@@ -53,15 +82,18 @@ class Network:
           images: RGB `[N, S, S, 3]` from 0 to 255, of any type.
           options: `train` and `mask`; see `ConvNorm`.
         """
-        gain = 1 / (255 * np.float32(self.std))
-        standardised = images.astype(jnp.float32) * gain - np.float32(self.mean) * 255 * gain
-        (gaze, features), updated = self._resnet(backend).apply(
+        mean, std = np.array([self.mean, self.std], np.float32)
+        gain = 1 / (255 * std)
+        standardised = images.astype(jnp.float32) * gain - mean * 255 * gain
+        (outputs, features), updated = self._resnet(backend).apply(
             variables, standardised, mutable="batch_stats", **options
         )
+        gaze = self.bins.expectation(outputs) if self.bins else outputs
         return gaze, features, updated["batch_stats"]
 
     def _resnet(self, backend: Backend) -> ResNet:
-        return ResNet(self.architecture, self.width, backend=backend)
+        outputs = 2 * self.bins.count if self.bins else 2
+        return ResNet(self.architecture, self.width, outputs, backend=backend)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -86,32 +118,38 @@ class Model:
 
     network: Network
     variables: Variables = dataclasses.field(repr=False)
-    crop: Crop = Crop()
+    crop: Crop = dataclasses.field(default_factory=Crop)
     history: tuple[dict[str, Any], ...] = dataclasses.field(default=(), repr=False)
     precision: str = "auto"
 
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise UserError(f"precision {self.precision!r} is none of {', '.join(PRECISIONS)}")
+
     def predict(
-        self, images: UInt8[np.ndarray, "N S S 3"], batch_size: int | None = None
+        self,
+        images: UInt8[np.ndarray, "N S S 3"] | Sequence[np.ndarray],
+        batch_size: int | None = None,
     ) -> Float[np.ndarray, "N 2"]:
         """`[yaw, pitch]` in radians for uint8 RGB faces of any square size.
 
         Args:
-          images: `[N, S, S, 3]`, or a single `[S, S, 3]` face, which gives `[2]`.
+          images: `[N, S, S, 3]`, or a list of faces whose sizes may differ, or a single
+            `[S, S, 3]` face, which gives `[2]`.
           batch_size: every batch is padded to this, so a fixed value compiles only once.
         """
-        images = np.asarray(images)
-        if images.ndim == 3:
-            return self.predict(images[None], batch_size)[0]
-        if images.dtype != np.uint8 or images.shape[1:] != (*images.shape[1:2] * 2, 3):
-            raise UserError(
-                f"faces must be uint8 RGB squares [N, S, S, 3], got {images.dtype} {images.shape}"
-            )
+        if not isinstance(images, list | tuple):
+            images = np.asarray(images)
+            if images.ndim != 4:
+                return self.predict([images], batch_size)[0]
+        if batch_size is not None and batch_size < 1:
+            raise UserError(f"batch_size must be at least 1, got {batch_size}")
         backend, size = Backend.default(self.precision), self.network.image_size
         largest = 16 if backend.platform == "cpu" else 256
         batch_size = batch_size or min(largest, 2 ** (len(images) - 1).bit_length())
         gaze = np.empty((len(images), 2), np.float32)
         for start in range(0, len(images), batch_size):
-            faces = [resize_face(face, size) for face in images[start : start + batch_size]]
+            faces = [_fitted(face, size) for face in images[start : start + batch_size]]
             batch = np.stack(faces + faces[:1] * (batch_size - len(faces)))
             predictions = predict_step(self.network, backend, self._on_device, batch)
             gaze[start : start + batch_size] = np.asarray(predictions)[: len(faces)]
@@ -120,3 +158,12 @@ class Model:
     @functools.cached_property
     def _on_device(self) -> Variables:
         return jax.device_put(self.variables)
+
+
+def _fitted(face: np.ndarray, size: int) -> np.ndarray:
+    face = np.asarray(face)
+    if face.dtype != np.uint8 or face.shape != (*face.shape[:1] * 2, 3) or not face.size:
+        raise UserError(
+            f"each face must be a uint8 RGB square [S, S, 3], got {face.dtype} {face.shape}"
+        )
+    return resize_face(face, size)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,7 +13,7 @@ from flax import traverse_util
 from ruda_jax import files
 from ruda_jax.crop import Crop
 from ruda_jax.errors import UserError
-from ruda_jax.models.model import Model, Network
+from ruda_jax.models.model import Bins, Model, Network
 
 FORMAT_VERSION = 1
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
@@ -62,20 +63,29 @@ def load(directory: epath.PathLike, precision: str = "auto") -> Model:
     description = files.read_json(directory / _DESCRIPTION)
     try:
         if description["format_version"] > FORMAT_VERSION:
-            raise UserError(f"{directory} was written by a newer ruda_jax. Upgrade to open it.")
-        fields = description["network"].items()
-        network = Network(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields})
-        crop, history = Crop(**description["crop"]), tuple(description["history"])
-        digest = description["weights_digest"]
-    except (KeyError, TypeError) as error:
-        raise UserError(
-            f"{directory / _DESCRIPTION} does not describe a ruda_jax model ({error!r})."
-        ) from None
-    weights = (directory / _WEIGHTS).read_bytes()
-    if _digest(weights) != digest:
-        raise UserError(f"{directory / _WEIGHTS} is damaged or cut short. Copy it again.")
+            raise UserError("a newer ruda_jax wrote it; upgrade to open it")
+        network, crop = _network(**description["network"]), Crop(**description["crop"])
+        history, digest = tuple(description["history"]), description["weights_digest"]
+        shapes = jax.tree.map(np.shape, network.shapes())
+    except (KeyError, TypeError, UserError) as error:
+        reason = error if isinstance(error, UserError) else repr(error)
+        raise UserError(f"{directory / _DESCRIPTION} cannot be used: {reason}.") from None
+    path = directory / _WEIGHTS
+    if not path.exists() or _digest(weights := path.read_bytes()) != digest:
+        raise UserError(f"{path} is missing, damaged or cut short. Copy it again.")
     variables = traverse_util.unflatten_dict(safetensors.numpy.load(weights), sep="/")
+    if jax.tree.map(np.shape, variables) != shapes:
+        raise UserError(
+            f"{directory / _DESCRIPTION} describes another network than {_WEIGHTS} holds. "
+            "Restore it from a copy."
+        )
     return Model(network, variables, crop, history, precision)
+
+
+def _network(
+    mean: list[float], std: list[float], bins: dict[str, Any] | None = None, **fields: Any
+) -> Network:
+    return Network(mean=tuple(mean), std=tuple(std), bins=Bins(**bins) if bins else None, **fields)
 
 
 def _serialise(model: Model) -> bytes:
