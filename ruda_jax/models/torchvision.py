@@ -1,15 +1,17 @@
 """ResNet weights that are stored under torchvision's names, ImageNet's among them."""
 
+import collections
+import re
 from collections.abc import Mapping
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 from etils import epath
 from flax import traverse_util
 
 from ruda_jax.errors import UserError
+from ruda_jax.models import state_dicts
 from ruda_jax.models.model import Network, Variables
+from ruda_jax.models.resnet import ARCHITECTURES, BasicBlock, Bottleneck
 
 IMAGENET_REPOSITORIES = {"resnet18": "timm/resnet18.tv_in1k", "resnet50": "timm/resnet50.tv_in1k"}
 _NORM_NAMES = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
@@ -17,34 +19,48 @@ _NORM_NAMES = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var":
 
 def imagenet_file(network: Network) -> str:
     """Downloads torchvision's ImageNet weights from the Hugging Face hub, once."""
-    import huggingface_hub
-
     if network.architecture not in IMAGENET_REPOSITORIES or network.width != 64:
         raise UserError(
             "ImageNet weights exist for resnet18 and resnet50 at width 64 only. "
             "Set --config.model.weights=random."
         )
     repository = IMAGENET_REPOSITORIES[network.architecture]
-    try:
-        return huggingface_hub.hf_hub_download(repository, "model.safetensors")
-    except OSError as error:
-        raise UserError(
-            f"could not download {repository} ({type(error).__name__}). Fetch its "
-            "model.safetensors from huggingface.co and pass --config.model.weights=FILE."
-        ) from None
+    return state_dicts.download(
+        repository, "model.safetensors", "fetch it yourself and pass --config.model.weights=FILE"
+    )
 
 
-def read_safetensors(path: epath.PathLike) -> dict[str, np.ndarray]:
-    try:
-        return safetensors.numpy.load(epath.Path(path).read_bytes())
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{path} is not a whole safetensors file ({error}).") from None
+def read_safetensors(path: epath.PathLike) -> state_dicts.StateDict:
+    """The tensors of a safetensors file, or of anything else that `state_dicts.read` takes."""
+    return state_dicts.read(path).state
+
+
+def architecture(state: Mapping[str, np.ndarray]) -> tuple[str, int]:
+    """The name and width of the ResNet that a torchvision state dict belongs to."""
+    stages = collections.Counter(
+        found[1]
+        for name in state
+        if (found := re.fullmatch(r"layer(\d)\.\d+\.conv1\.weight", name))
+    )
+    block = Bottleneck if "layer1.0.conv3.weight" in state else BasicBlock
+    depths = tuple(count for _, count in sorted(stages.items()))
+    for name, design in ARCHITECTURES.items():
+        if design == (block, depths) and np.ndim(state.get("conv1.weight", ())) == 4:
+            return name, len(state["conv1.weight"])
+    raise UserError(
+        f"the weights are of another architecture, with {depths} blocks in its stages. "
+        f"Those supported are {', '.join(ARCHITECTURES)}."
+    )
+
+
+def tensor_names(variables: Variables) -> set[str]:
+    """What torchvision calls the tensors of this trunk."""
+    return set(_trunk_names(variables).values())
 
 
 def with_trunk(variables: Variables, state: Mapping[str, np.ndarray]) -> Variables:
     """Replaces everything but the head by the tensors of a torchvision state dict."""
-    flat = traverse_util.flatten_dict(variables)
-    names = {path: _torchvision_name(path) for path in flat if path[1] != "head"}
+    flat, names = traverse_util.flatten_dict(variables), _trunk_names(variables)
     if extra := [n for n in state if n.endswith("conv1.weight") and n not in names.values()]:
         raise UserError(f"the weights are of another architecture: they also have {extra[0]}.")
     for path, name in names.items():
@@ -58,6 +74,11 @@ def with_trunk(variables: Variables, state: Mapping[str, np.ndarray]) -> Variabl
             )
         flat[path] = tensor
     return traverse_util.unflatten_dict(flat)
+
+
+def _trunk_names(variables: Variables) -> dict[tuple[str, ...], str]:
+    paths = traverse_util.flatten_dict(variables)
+    return {path: _torchvision_name(path) for path in paths if path[1] != "head"}
 
 
 def _torchvision_name(path: tuple[str, ...]) -> str:

@@ -1,0 +1,33 @@
+"""Writes a model as one ONNX file, after checking it against JAX with ONNX Runtime.
+
+usage: ruda export --model=DIR --output=FILE.onnx
+
+The file takes uint8 RGB `faces` [batch, S, S, 3] to `gaze` [batch, 2]: yaw and pitch in radians.
+It needs the `onnx` extra.
+"""
+
+import os
+
+from absl import flags
+
+from ruda_jax.errors import UserError
+
+_MODEL = flags.DEFINE_string("model", None, "A saved model, or a finished work folder.")
+_OUTPUT = flags.DEFINE_string("output", None, "The new ONNX file, local or gs://.")
+
+
+def main(argv: list[str]) -> None:
+    if not _MODEL.value:
+        raise UserError("--model is missing. Name a saved model's folder.")
+    if not _OUTPUT.value:
+        raise UserError("--output is missing. Name a file, such as gaze.onnx.")
+
+    from ruda_jax import models
+
+    model = models.load(os.path.expanduser(_MODEL.value))
+    difference = models.export_onnx(model, os.path.expanduser(_OUTPUT.value))
+    size = model.network.image_size
+    print(
+        f"Wrote {_OUTPUT.value}: uint8 RGB [batch, {size}, {size}, 3] to [yaw, pitch] in radians. "
+        f"ONNX Runtime is within {difference:.1g} degrees of JAX."
+    )

@@ -1,0 +1,137 @@
+"""Writes a model as ONNX, through jax2onnx, once ONNX Runtime has agreed with JAX on it."""
+
+import dataclasses
+import functools
+import importlib.util
+import json
+import pathlib
+import tempfile
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from etils import epath
+from flax import linen as nn
+from jax import Array
+
+from ruda_jax import files
+from ruda_jax.errors import UserError
+from ruda_jax.models import storage
+from ruda_jax.models.fast import Backend
+from ruda_jax.models.model import Model
+from ruda_jax.resize import resize_face
+
+if TYPE_CHECKING:
+    import onnx
+
+OPSET = 18
+TOLERANCE_DEG = 0.01
+_INPUT, _OUTPUT = "faces", "gaze"
+
+
+def export_onnx(model: Model, path: epath.PathLike) -> float:
+    """Writes one file that takes uint8 RGB `faces [batch, S, S, 3]` to `gaze [batch, 2]`.
+
+    jax2onnx patches JAX while it converts, so no other thread should be using JAX.
+
+    Returns:
+      The largest difference between ONNX Runtime and JAX on test images, in degrees.
+    """
+    if epath.Path(path).is_dir():
+        raise UserError(f"{path} is a folder. Name a file, such as gaze.onnx.")
+    files.refuse_existing(path)
+    for package in ("jax2onnx", "onnx", "onnxruntime"):
+        if importlib.util.find_spec(package) is None:
+            raise UserError(
+                f"export needs {package}. Install ruda_jax with its `onnx` extra, "
+                "or run `pip install jax2onnx`."
+            )
+    with files.atomic(path) as temporary:
+        exported = _simplified(_convert(model))
+        for key, value in _conventions(model).items():
+            exported.metadata_props.add(key=key, value=value)
+        temporary.write_bytes(exported.SerializeToString())
+        difference = _difference_deg(model, temporary.read_bytes())
+        if not difference <= TOLERANCE_DEG:
+            raise UserError(
+                f"ONNX Runtime differs from JAX by {difference:.3g} degrees, over the limit of "
+                f"{TOLERANCE_DEG}, so {path} was not written. Try another release of jax2onnx."
+            )
+    return difference
+
+
+def _convert(model: Model) -> "onnx.ModelProto":
+    # jax2onnx imports Flax's NNX, which asks for a private table that JAX 0.12.2 has dropped.
+    # Nothing here uses NNX, so an empty one will do.
+    vars(importlib.import_module("jax._src.tree_util")).setdefault("_registry", {})
+    import jax2onnx
+
+    def gaze(faces: Array) -> Array:
+        with mock.patch.object(nn, "max_pool", functools.partial(_pad_then_pool, nn.max_pool)):
+            return model.network.apply(model.variables, faces, Backend())[0]
+
+    size = model.network.image_size
+    return jax2onnx.to_onnx(
+        gaze,
+        [jax.ShapeDtypeStruct(("batch", size, size, 3), np.uint8)],
+        model_name="ruda_jax",
+        opset=OPSET,
+        input_names=[_INPUT],
+        output_names=[_OUTPUT],
+    )
+
+
+def _pad_then_pool(
+    pool: Callable[..., Array], x: Array, window_shape: Any, strides: Any, padding: Any
+) -> Array:
+    """Stands in for jax2onnx's `max_pool`, which silently drops explicit padding."""
+    padded = jnp.pad(x, ((0, 0), *padding, (0, 0)), constant_values=-np.inf)
+    return pool(padded, window_shape=window_shape, strides=strides)
+
+
+def _simplified(exported: "onnx.ModelProto") -> "onnx.ModelProto":
+    """Folds BatchNorm's constants and cancels transposes, for runtimes that would not."""
+    import onnx
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # The basic level uses standard operators only.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(pathlib.Path(folder, "model.onnx"))
+        onnxruntime.InferenceSession(
+            exported.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
+        simplified = onnx.load(options.optimized_model_filepath)
+    del simplified.opset_import[:]  # It lists all of ONNX Runtime's own domains, used or not.
+    simplified.opset_import.add(domain="", version=OPSET)
+    return simplified
+
+
+def _conventions(model: Model) -> dict[str, str]:
+    """What a deployment must know. The history stays out, since it can name the user's images."""
+    return {
+        "input": "uint8 RGB faces [batch, height, width, 3], 0 to 255; scaling is in the graph",
+        "output": "[yaw, pitch] in radians; positive yaw is to the image's left, positive pitch up",
+        "gaze_vector": "(-cos(pitch) sin(yaw), -sin(pitch), -cos(pitch) cos(yaw)) in the frame "
+        "of the crop: x right, y down, z forward",
+        "image_size": str(model.network.image_size),
+        "crop": json.dumps(dataclasses.asdict(model.crop)),
+        "architecture": model.network.architecture,
+        "weights_digest": storage.fingerprint(model),
+    }
+
+
+def _difference_deg(model: Model, exported: bytes) -> float:
+    """Compares batches of one and of three, on smooth images: noise drives angles out of range."""
+    import onnxruntime
+
+    coarse = np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3), np.uint8)
+    faces = np.stack([resize_face(face, model.network.image_size) for face in coarse])
+    session = onnxruntime.InferenceSession(exported, providers=["CPUExecutionProvider"])
+    actual = [session.run([_OUTPUT], {_INPUT: batch})[0] for batch in (faces[:1], faces[1:])]
+    expected = dataclasses.replace(model, precision="float32").predict(faces)
+    return float(np.degrees(np.abs(np.concatenate(actual) - expected).max()))

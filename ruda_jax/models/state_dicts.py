@@ -1,0 +1,139 @@
+"""Reads other people's weights from a file or the Hugging Face hub, without running their code."""
+
+import hashlib
+import io
+import os
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import safetensors
+from etils import epath
+
+from ruda_jax.errors import UserError
+
+StateDict = dict[str, np.ndarray]
+
+MAX_BYTES = 2 * 10**9  # A ResNet-50 with Adam's state takes 0.3 GB.
+_HUB_FILES = {"py-feat/l2cs": "l2cs_gaze360_resnet50.safetensors"}
+_HUB_NAME = re.compile(r"(hf://)?(?P<repository>\w[\w.-]*/\w[\w.-]*)(?(1)(/(?P<file>.+))?)")
+_WEIGHT_SUFFIXES = (".bin", ".ckpt", ".pkl", ".pt", ".pth", ".safetensors", ".tar")
+_FLOAT_TYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
+
+
+class Weights(NamedTuple):
+    """Floating-point tensors by name, and where they came from, free of any local folder."""
+
+    state: StateDict
+    name: str
+    sha256: str
+
+
+def read(source: epath.PathLike) -> Weights:
+    """Reads a safetensors or PyTorch file, `OWNER/NAME` or `hf://OWNER/NAME/FILE`."""
+    path, name = _locate(os.fspath(source))
+    if path.stat().length > MAX_BYTES:
+        raise _too_large(source)
+    data = path.read_bytes()
+    is_safetensors = path.suffix == ".safetensors" or data[8:9] == b"{"
+    state = (_from_safetensors if is_safetensors else _from_pytorch)(data, source)
+    return Weights(state, name, hashlib.sha256(data).hexdigest())
+
+
+def download(repository: str, file: str, fix: str) -> str:
+    """The local copy of a file on the hub. `fix` tells the user how to pass one of their own."""
+    import huggingface_hub
+
+    try:
+        return huggingface_hub.hf_hub_download(repository, file)
+    except Exception as error:  # The hub, its HTTP client and its storage share no error type.
+        raise UserError(
+            f"could not download {file} from {repository} on the Hugging Face hub "
+            f"({type(error).__name__}). Check the name and the connection, or {fix}."
+        ) from None
+
+
+def _locate(source: str) -> tuple[epath.Path, str]:
+    hub = _HUB_NAME.fullmatch(source)
+    # A mistyped path should be reported as one, not sent to the hub.
+    looks_local = source.lower().endswith(_WEIGHT_SUFFIXES) or os.path.isdir(source.split("/")[0])
+    if hub and (source.startswith("hf://") or not looks_local):
+        repository = hub["repository"]
+        file = hub["file"] or _HUB_FILES.get(repository, "model.safetensors")
+        local = download(repository, file, "pass a downloaded file")
+        return epath.Path(local), f"hf://{repository}/{file}"
+    if "://" in source and not source.startswith("gs://"):
+        raise UserError(f"{source} is not a file or a hub name. Download it, and pass the file.")
+    path = epath.Path(source).expanduser()
+    if not path.exists() or path.is_dir():
+        raise UserError(
+            f"{source} is not a file. Name a weights file, or hf://OWNER/NAME/FILE on the hub."
+        )
+    return path, path.name
+
+
+def _from_safetensors(data: bytes, source: epath.PathLike) -> StateDict:
+    try:
+        tensors = safetensors.deserialize(data)  # `safetensors.numpy` cannot read bfloat16.
+    except safetensors.SafetensorError as error:
+        raise UserError(
+            f"{source} is not a whole safetensors file ({error}). Download it again."
+        ) from None
+    return {
+        name: np.frombuffer(tensor["data"], _FLOAT_TYPES[tensor["dtype"]]).reshape(tensor["shape"])
+        for name, tensor in tensors
+        if tensor["dtype"] in _FLOAT_TYPES
+    }
+
+
+def _from_pytorch(data: bytes, source: epath.PathLike) -> StateDict:
+    try:
+        import torch
+    except ImportError:
+        raise UserError(
+            f"{source} is not safetensors, and reading a PyTorch file needs PyTorch. "
+            "Run `pip install torch`."
+        ) from None
+    if torch.__version__ < "2.6":  # PyTorch's version string compares as a version.
+        raise UserError(
+            f"PyTorch {torch.__version__} can be made to run code by a file (CVE-2025-32434), so "
+            f"{source} was not opened. Run `pip install --upgrade torch`."
+        )
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            checkpoint = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+        tensors = {
+            name: value.detach()
+            for name, value in _flatten(checkpoint, (), set())
+            if isinstance(value, torch.Tensor) and value.is_floating_point()
+        }
+        # Views can claim far more numbers than the file holds.
+        if 4 * sum(tensor.numel() for tensor in tensors.values()) <= MAX_BYTES:
+            return {name: tensor.float().numpy() for name, tensor in tensors.items()}
+    except Exception as error:  # Damage surfaces as nearly any type.
+        if found := re.search(r"GLOBAL ([\w.]+)", str(error)):
+            raise UserError(
+                f"{source} holds a Python object ({found[1]}), and loading that could run code. "
+                "Ask its author for the `state_dict()` alone, or for safetensors."
+            ) from None
+        raise UserError(
+            f"{source} is damaged, or is not a PyTorch file of weights alone. Download it again."
+        ) from None
+    raise _too_large(source)
+
+
+def _flatten(value: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """Leaves by dotted name, so that a wrapper such as `{"model": ...}` is one more prefix."""
+    if not isinstance(value, Mapping):
+        yield ".".join(path), value
+    elif id(value) not in seen:  # A pickled dict can contain itself.
+        seen.add(id(value))
+        for key, item in value.items():
+            yield from _flatten(item, (*path, str(key)), seen)
+
+
+def _too_large(source: epath.PathLike) -> UserError:
+    return UserError(f"{source} is over {MAX_BYTES / 1e9:g} GB. Save one ResNet's weights alone.")

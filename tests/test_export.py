@@ -1,0 +1,92 @@
+"""ONNX export. It runs in this process, since jax2onnx takes seconds to load."""
+
+import dataclasses
+import importlib.util
+import json
+import sys
+
+import numpy as np
+import pytest
+from random_weights import random_faces, random_model
+
+from ruda_jax import models
+from ruda_jax.crop import XGAZE_CROP
+from ruda_jax.errors import UserError
+from ruda_jax.models import exporting
+from ruda_jax.models.model import Bins
+
+NETWORK = models.Network("resnet8", width=4, image_size=16)
+BINNED = dataclasses.replace(NETWORK, bins=Bins(28, first_deg=-42.0, step_deg=3.0))
+needs_extra = pytest.mark.skipif(not importlib.util.find_spec("jax2onnx"), reason="no onnx extra")
+
+
+@needs_extra
+@pytest.mark.parametrize(
+    "network",
+    [
+        pytest.param(NETWORK, id="angles"),
+        pytest.param(BINNED, id="bins"),
+        pytest.param(models.Network("resnet50", 4, 37), id="odd size", marks=pytest.mark.peers),
+    ],
+)
+def test_onnx_runtime_predicts_as_jax_does(tmp_path, network):
+    import onnx
+    import onnxruntime
+
+    history = ({"action": "adapt", "images": ["ada-at-home.jpg"]},)
+    model = random_model(network, crop=XGAZE_CROP, history=history, precision="float32")
+    path = tmp_path / "blick ä.onnx"
+
+    assert models.export_onnx(model, path) < 0.01
+
+    assert list(tmp_path.iterdir()) == [path]
+    exported = onnx.load(path)
+    onnx.checker.check_model(exported, full_check=True)
+    assert {node.domain for node in exported.graph.node} == {""}
+    assert b"ada-at-home" not in path.read_bytes()
+    session = onnxruntime.InferenceSession(path)
+    size = network.image_size
+    assert session.get_inputs()[0].shape == ["batch", size, size, 3]
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert metadata["output"].startswith("[yaw, pitch] in radians")
+    assert json.loads(metadata["crop"]) == {"kind": "camera", "distance_mm": 600, "width_mm": 140}
+    faces = random_faces(7, size)
+    expected = np.degrees(model.predict(faces, batch_size=4))
+    assert expected.std(0).min() > 0.05
+    for count in (1, 2, 7):
+        (gaze,) = session.run(["gaze"], {"faces": faces[:count]})
+        np.testing.assert_allclose(np.degrees(gaze), expected[:count], atol=0.01, strict=True)
+
+
+@needs_extra
+def test_a_wrong_conversion_leaves_no_file(tmp_path, monkeypatch):
+    convert = exporting._convert
+    monkeypatch.setattr(exporting, "_convert", lambda _: convert(random_model(NETWORK, seed=1)))
+    with pytest.raises(UserError, match="differs from JAX"):
+        models.export_onnx(random_model(NETWORK), tmp_path / "gaze.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_nothing_is_overwritten(tmp_path):
+    (tmp_path / "gaze.onnx").write_text("mine")
+    model = random_model(NETWORK)
+    with pytest.raises(UserError, match="already exists"):
+        models.export_onnx(model, tmp_path / "gaze.onnx")
+    with pytest.raises(UserError, match="is a folder"):
+        models.export_onnx(model, tmp_path)
+    assert (tmp_path / "gaze.onnx").read_text() == "mine"
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax2onnx", None)
+    with pytest.raises(UserError, match="`onnx` extra"):
+        models.export_onnx(random_model(NETWORK), tmp_path / "gaze.onnx")
+
+
+@needs_extra
+@pytest.mark.peers
+def test_the_command(ruda, tmp_path):
+    models.save(random_model(NETWORK), tmp_path / "model")
+    result = ruda("export", f"--model={tmp_path}", f"--output={tmp_path}/new/gaze.onnx")
+    assert "[batch, 16, 16, 3]" in result.stdout
+    assert (tmp_path / "new/gaze.onnx").stat().st_size > 1000
