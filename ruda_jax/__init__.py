@@ -32,7 +32,7 @@ _MODULE_OF = {
     "rotation_spread": "metrics",
     "vector_to_angles": "geometry",
 }
-_SUBPACKAGES = ("configs", "data", "faces", "models", "training")
+_SUBPACKAGES = ("configs", "data", "faces", "models", "prediction", "training")
 
 __all__ = list(_MODULE_OF)
 

@@ -32,3 +32,9 @@ def ruda():
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def yunet(samples):
+    """The face detector's file."""
+    return samples / "yunet" / "yunet_n_640_640.onnx"

@@ -11,6 +11,8 @@ VERBS = {
     "train": ("train", "train on labelled faces"),
     "adapt": ("adapt", "adapt a model to unlabelled faces"),
     "evaluate": ("evaluate", "measure a model's angular error"),
+    "predict": ("predict", "write the gaze in photos, a video, a webcam or a dataset as CSV"),
+    "calibrate": ("calibrate", "fit a person's gaze to a screen"),
     "import": ("import_weights", "turn ETH-XGaze, ptgaze or L2CS-Net weights into a model"),
     "export": ("export", "write a model as ONNX"),
 }

@@ -10,6 +10,7 @@ formats:
   mpiifacegaze   MPIIFaceGaze, raw or normalised
   eyediap        EYEDIAP's videos
   csv            your own faces, listed with their yaw and pitch
+  media          the faces in a photo, a video, a folder of them or webcam --input=0
 
 If a conversion is interrupted, the same command finishes it.
 """
@@ -21,6 +22,7 @@ from typing import Any
 
 from absl import flags
 
+from ruda_jax.cli import media_flags
 from ruda_jax.errors import UserError
 
 TAKES_ARGUMENTS = True
@@ -34,6 +36,7 @@ FORMATS = {
     "mpiifacegaze": "mpiifacegaze",
     "eyediap": "eyediap",
     "csv": "own_csv",
+    "media": "media",
 }
 
 _OUTPUT = flags.DEFINE_string("output", None, "The new dataset's folder, local or gs://.")
@@ -43,7 +46,8 @@ _SKIP = flags.DEFINE_bool("skip_unreadable", False, "Leave out missing and corru
 
 # Their defaults are those of each format's `source`.
 _PATH_OPTIONS: list[flags.FlagHolder] = [
-    flags.DEFINE_string("input", None, "The downloaded folder; for csv, the file."),
+    flags.DEFINE_string("input", None, "The downloaded folder; for csv or media, also a file."),
+    flags.DEFINE_string("model", None, "media: cut faces for this model, not as ETH-XGaze does."),
     flags.DEFINE_string(
         "sample_list", None, "mpiifacegaze: MPIIGaze's folder of 3,000-per-subject lists."
     ),
@@ -73,7 +77,8 @@ _OPTIONS: list[flags.FlagHolder] = [
         "states", None, ["ok", "any"], "eyediap: keep frames annotated OK (the default), or any."
     ),
     flags.DEFINE_enum("domain", None, ["source", "target"], "synthetic: the camera and light."),
-    flags.DEFINE_integer("count", None, "synthetic: how many faces.", 1),
+    flags.DEFINE_integer("count", None, "synthetic, media: how many faces.", 1),
+    media_flags.define_seconds("media; default: 60"),
     flags.DEFINE_integer("seed", None, "synthetic: the random seed.", 0),
 ]
 
@@ -110,4 +115,7 @@ def _options(name: str, signature: inspect.Signature) -> dict[str, Any]:
     for option, parameter in signature.parameters.items():
         if parameter.default is parameter.empty and option not in given:
             raise UserError(f"{name} needs --{option}. See `ruda prepare --help`.")
+    if name == "media":
+        return given | media_flags.resolve()
+    media_flags.refuse_for(name)
     return given

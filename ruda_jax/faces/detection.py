@@ -1,0 +1,191 @@
+"""Finding faces and five steady landmarks on each, with OpenCV's YuNet (Wu et al. 2023).
+
+YuNet's landmarks wander by a tenth of the eye distance and lean towards an upright face. So each
+face is cut out upright at one size and detected again, with its mirror image, until they settle.
+Points in a picture are complex numbers `x + iy` here, so that a product turns and scales them.
+"""
+
+import dataclasses
+import os
+import pathlib
+
+import cv2
+import numpy as np
+
+from ruda_jax.errors import UserError
+
+HUB_REPOSITORY, HUB_FILE = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
+
+# Where YuNet's landmarks lie on MPIIGaze's mean face, in mm: the middle of each eye, the tip of the
+# nose and the mouth corners. The origin is that face's centre.
+FIVE_POINT_FACE = np.array(
+    [[-33.2, 0, 0], [33.2, 0, 0], [0, 38, -25], [-28, 67, 0], [28, 67, 0]]
+) - (0, 22.87, 0)
+
+_XY = np.array([1, 1j])
+_FRONTAL_SPREAD_MM = np.std(FIVE_POINT_FACE[:, :2] @ _XY)
+_MIRRORED = [1, 0, 2, 4, 3]
+_CANDIDATE_SCORE, _FACE_SCORE = 0.5, 0.75
+_SMALLEST_SEARCH, _COARSEST = 320, 240  # Pixels. Large or noisy faces show only in a coarse copy.
+_BRIGHT, _MOST_GAIN = 160, 8
+_PATCH, _PATCH_PIXELS_PER_MM = 128, 0.55
+_MOST_PASSES, _SETTLED = 4, 0.05  # A pass that turns or scales by less than this is the last.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Detection:
+    """A face in a picture, in pixels.
+
+    Attributes:
+      centre, size: `[2]` each, of its box.
+      landmarks: `[5, 2]`, in the order of `FIVE_POINT_FACE`.
+      score: the detector's confidence, up to 1.
+    """
+
+    centre: np.ndarray
+    size: np.ndarray
+    landmarks: np.ndarray
+    score: float
+
+    @property
+    def box(self) -> np.ndarray:
+        """Left, top, width and height."""
+        return np.concatenate([self.centre - self.size / 2, self.size])
+
+    def moved(self, factor: complex, shift: complex) -> "Detection":
+        """After every point `z` has gone to `factor * z + shift`. The box stays upright."""
+        points = factor * (np.vstack([self.centre, self.landmarks]) @ _XY) + shift
+        pixels = np.stack([points.real, points.imag], axis=-1)
+        return Detection(pixels[0], abs(factor) * self.size, pixels[1:], self.score)
+
+
+class Detector:
+    """YuNet from an ONNX file, or by default from its makers' Hugging Face repository."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        self.path = pathlib.Path(path).expanduser() if path else _download()
+        try:
+            weights, nothing = np.fromfile(self.path, np.uint8), np.empty(0, np.uint8)
+            # One network for searches and one for patches, since resizing one costs time.
+            self._searcher, self._refiner = (
+                cv2.FaceDetectorYN.create("onnx", weights, nothing, (32, 32), _CANDIDATE_SCORE)
+                for _ in range(2)
+            )
+            _run(self._refiner, np.zeros((_PATCH, _PATCH, 3), np.uint8))
+        except (OSError, cv2.error):
+            raise UserError(
+                f"--detector={self.path} is missing or is not a YuNet model. Give a file such "
+                f"as {HUB_FILE} from huggingface.co/{HUB_REPOSITORY}."
+            ) from None
+
+    def __reduce__(self) -> tuple[type, tuple[pathlib.Path]]:
+        return Detector, (self.path,)
+
+    def detect(self, image: np.ndarray, search_size: int = 640) -> list[Detection]:
+        """The faces in a uint8 RGB picture, from left to right.
+
+        Args:
+          search_size: the picture is searched at half its size, and with its longer side at most
+            this. Faces that are then below about 12 pixels are missed.
+        """
+        faces: list[Detection] = []
+        for candidate in sorted(self._search(image, search_size), key=lambda face: -face.score):
+            if not any(_same(candidate, face) for face in faces):
+                refined = self._refine(image, candidate)
+                if refined and not any(_same(refined, face) for face in faces):
+                    faces.append(refined)
+        return sorted(faces, key=lambda face: face.centre[0])
+
+    def _search(self, image: np.ndarray, search_size: int) -> list[Detection]:
+        longer = max(image.shape[:2])
+        scale = np.clip(longer / 2, _SMALLEST_SEARCH, search_size) / longer
+        candidates: list[Detection] = []
+        small, shown = image, 1.0
+        while min(image.shape[:2]) * scale >= 8:
+            step = scale / shown
+            small, shown = cv2.resize(small, None, None, step, step, cv2.INTER_AREA), scale
+            found = _run(self._searcher, small)
+            candidates += [face.moved(1 / scale, (0.5 / scale - 0.5) * (1 + 1j)) for face in found]
+            if max(small.shape[:2]) <= _COARSEST:
+                break
+            scale /= 3
+        return candidates
+
+    def _refine(self, image: np.ndarray, face: Detection) -> Detection | None:
+        """Better landmarks, or None if a closer look finds no face."""
+        for _ in range(_MOST_PASSES):
+            factor = _similarity(face) / _PATCH_PIXELS_PER_MM
+            shift = np.mean(face.landmarks @ _XY) - factor * (_PATCH - 1) / 2 * (1 + 1j)
+            patch = _cut(image, factor, shift)
+            plain, mirrored = self._central(patch), self._central(patch[:, ::-1])
+            views = [view for view in (plain, mirrored and _mirror(mirrored)) if view]
+            if not views:
+                return None
+            columns = zip(*map(dataclasses.astuple, views), strict=True)
+            mean = Detection(*(np.mean(column, axis=0) for column in columns))
+            previous, face = face, mean.moved(factor, shift)
+            drift = np.abs((face.landmarks - previous.landmarks).mean(0)).max() / face.size[0]
+            if abs(_similarity(face) / _similarity(previous) - 1) + drift < _SETTLED:
+                break
+        return face if face.score >= _FACE_SCORE else None
+
+    def _central(self, patch: np.ndarray) -> Detection | None:
+        faces = _run(self._refiner, patch)
+        central = (face for face in faces if np.abs(face.centre - _PATCH / 2).max() < _PATCH / 4)
+        return next(central, None)
+
+
+def _download() -> pathlib.Path:
+    import huggingface_hub
+
+    cached = huggingface_hub.try_to_load_from_cache(HUB_REPOSITORY, HUB_FILE)
+    if isinstance(cached, str):
+        return pathlib.Path(cached)
+    try:
+        return pathlib.Path(huggingface_hub.hf_hub_download(HUB_REPOSITORY, HUB_FILE))
+    except Exception as error:  # The hub's client raises those of its HTTP library too.
+        raise UserError(
+            f"the face detector could not be downloaded ({type(error).__name__}). Fetch {HUB_FILE} "
+            f"from huggingface.co/{HUB_REPOSITORY} and pass it as --detector=FILE."
+        ) from None
+
+
+def _run(network: cv2.FaceDetectorYN, image: np.ndarray) -> list[Detection]:
+    """The faces in an RGB picture, the most confident first."""
+    network.setInputSize((image.shape[1], image.shape[0]))
+    gain = np.clip(_BRIGHT / (image[::8, ::8].max() + 1.0), 1, _MOST_GAIN)  # For dim rooms.
+    rows = network.detect(cv2.convertScaleAbs(cv2.cvtColor(image, cv2.COLOR_RGB2BGR), alpha=gain))[
+        1
+    ]
+    return [
+        Detection(row[:2] + row[2:4] / 2, row[2:4], row[4:14].reshape(5, 2), row[14])
+        for row in ([] if rows is None else rows.astype(float))
+    ]
+
+
+def _similarity(face: Detection) -> complex:
+    """The face's roll, and its pixels per mm."""
+    points = face.landmarks @ _XY
+    # A turned head shears the landmarks, so only the lines of the eyes and mouth give the roll.
+    level = points[1] - points[0] + points[4] - points[3]
+    return np.exp(1j * np.angle(level)) * points.std() / _FRONTAL_SPREAD_MM
+
+
+def _cut(image: np.ndarray, factor: complex, shift: complex) -> np.ndarray:
+    """The patch whose pixel `z` shows `factor * z + shift`, supersampled where that shrinks."""
+    fineness = int(np.clip(round(abs(factor)), 1, 8))
+    step = factor / fineness
+    start = shift - step * (fineness - 1) / 2 * (1 + 1j)
+    matrix = np.array([[step.real, -step.imag, start.real], [step.imag, step.real, start.imag]])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    fine = cv2.warpAffine(image, matrix, (_PATCH * fineness, _PATCH * fineness), flags=flags)
+    return cv2.resize(fine, (_PATCH, _PATCH), interpolation=cv2.INTER_AREA)
+
+
+def _mirror(face: Detection) -> Detection:
+    flipped = np.vstack([face.centre, face.landmarks[_MIRRORED]]) * (-1, 1) + (_PATCH - 1, 0)
+    return Detection(flipped[0], face.size, flipped[1:], face.score)
+
+
+def _same(a: Detection, b: Detection) -> bool:
+    return bool(np.all(np.abs(a.centre - b.centre) < np.maximum(a.size, b.size) / 3))

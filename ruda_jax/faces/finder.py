@@ -1,0 +1,113 @@
+"""From frames to faces cut as a model expects them, with what is needed to undo the cut."""
+
+import dataclasses
+import logging
+from collections.abc import Iterable, Iterator
+
+import cv2
+import numpy as np
+
+from ruda_jax.crop import XGAZE_CROP, Crop
+from ruda_jax.faces.camera import Camera, FieldOfView
+from ruda_jax.faces.detection import FIVE_POINT_FACE, Detection, Detector
+from ruda_jax.faces.head_pose import solve_head_pose
+from ruda_jax.faces.media import Frame
+from ruda_jax.faces.normalisation import Normalisation, normalise
+from ruda_jax.faces.tracking import Tracker
+
+_logger = logging.getLogger(__name__)
+_PHOTO_SEARCH, _VIDEO_SEARCH = 1920, 640  # Longer side in pixels.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Face:
+    """A face in a frame.
+
+    Attributes:
+      id: steady through a video; from left to right in a photo.
+      image: uint8 RGB `[S, S, 3]`, as the virtual camera sees it.
+      origin: `[3]` mm, the face centre in the real camera's frame, for a face of average size.
+    """
+
+    id: int
+    detection: Detection
+    image: np.ndarray
+    origin: np.ndarray
+    normalisation: Normalisation
+
+
+class FaceFinder:
+    """Detects faces and cuts them out. What it finds in a frame does not depend on other frames.
+
+    Args:
+      detector: by default, YuNet from the hub.
+      camera: by default, the usual field of view.
+      crop: an unknown one is taken to be ETH-XGaze's.
+      size: of the faces, in pixels.
+    """
+
+    def __init__(
+        self,
+        detector: Detector | None = None,
+        camera: Camera | FieldOfView | None = None,
+        crop: Crop = XGAZE_CROP,
+        size: int = 224,
+    ) -> None:
+        if crop.kind == "unknown":
+            _logger.warning("The model does not say how to cut faces. Cutting as ETH-XGaze does.")
+        self.detector, self.camera = detector or Detector(), camera or FieldOfView()
+        self.crop, self.size = XGAZE_CROP if crop.kind == "unknown" else crop, size
+
+    def find(self, frame: Frame) -> list[Face]:
+        """The faces in one frame, numbered from left to right."""
+        camera = self.camera.at_size(frame.image.shape[1], frame.image.shape[0])
+        search_size = _PHOTO_SEARCH if frame.time is None else _VIDEO_SEARCH
+        faces: list[Face] = []
+        for detection in self.detector.detect(frame.image, search_size):
+            try:
+                origin, normalisation = self._aim(detection, camera)
+            except ValueError:  # No head could have these landmarks.
+                continue
+            image = _photograph(frame.image, camera, normalisation)
+            faces.append(Face(len(faces), detection, image, origin, normalisation))
+        return faces
+
+    def follow(self, frames: Iterable[Frame]) -> Iterator[tuple[Frame, list[Face]]]:
+        """Each frame with its faces, whose ids are steady within each video."""
+        tracker, source = Tracker(), None
+        for frame in frames:
+            if frame.source != source or frame.time is None:
+                tracker, source = Tracker(), frame.source
+            faces = self.find(frame)
+            ids = tracker.update([face.detection for face in faces], frame.time or 0)
+            faces = [dataclasses.replace(face, id=n) for face, n in zip(faces, ids, strict=True)]
+            yield frame, sorted(faces, key=lambda face: face.id)
+
+    def _aim(self, detection: Detection, camera: Camera) -> tuple[np.ndarray, Normalisation]:
+        rotation, origin = solve_head_pose(
+            FIVE_POINT_FACE, detection.landmarks, camera.intrinsics, camera.distortion
+        )
+        if self.crop.kind == "camera":
+            return origin, normalise(camera.intrinsics, rotation, origin, self.size, self.crop)
+        # A box is an unrolled view. Its gaze is still relative to the line of sight, as in Gaze360.
+        centre = camera.ray(detection.centre) * origin[2]
+        width = detection.size.max() * origin[2] / camera.intrinsics[1, 1]
+        view = Crop("camera", float(np.linalg.norm(centre)), width)
+        return origin, normalise(camera.intrinsics, np.eye(3), centre, self.size, view)
+
+
+def _photograph(image: np.ndarray, camera: Camera, normalisation: Normalisation) -> np.ndarray:
+    """The normalised face, with the lens undistorted and large faces averaged down."""
+    size = normalisation.size
+    corners = normalisation.points_back([(0, 0), (size, 0)])
+    fineness = int(np.clip(np.ceil(np.linalg.norm(corners[1] - corners[0]) / size - 0.25), 1, 8))
+    finer = np.diag([fineness, fineness, 1.0])
+    finer[:2, 2] = (fineness - 1) / 2
+    to_pixels = finer @ normalisation.warp @ camera.intrinsics
+    x, y = cv2.initUndistortRectifyMap(
+        *(camera.intrinsics, camera.distortion, np.eye(3), to_pixels),
+        (size * fineness, size * fineness),
+        cv2.CV_32FC1,
+    )
+    fine = cv2.remap(image, x, y, cv2.INTER_LINEAR)
+    return cv2.resize(fine, (size, size), interpolation=cv2.INTER_AREA)

@@ -1,0 +1,96 @@
+"""Copies of the media with each face's box, id and gaze drawn on them."""
+
+import contextlib
+import itertools
+import pathlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import cv2
+import numpy as np
+
+from ruda_jax import files
+from ruda_jax.errors import UserError
+from ruda_jax.faces.drawing import draw_gaze
+from ruda_jax.faces.media import Photo, Recording
+from ruda_jax.faces.normalisation import normalise
+from ruda_jax.prediction.predictor import Prediction
+
+_COLOURS = [(0, 255, 90), (255, 200, 0), (0, 200, 255), (255, 90, 220), (255, 80, 60)]
+_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
+_CODECS = {".mp4": "mp4v", ".mkv": "mp4v", ".mov": "mp4v", ".avi": "MJPG"}
+
+
+def annotate(prediction: Prediction) -> np.ndarray:
+    """The frame, in RGB, with the gazes drawn. One into the lens has an arrow of no length."""
+    image = prediction.frame.image.copy()
+    for gaze in prediction.gazes:
+        face, colour = gaze.face, _COLOURS[gaze.face.id % len(_COLOURS)]
+        left, top, width, height = np.rint(face.detection.box).astype(int).tolist()
+        line, lettering = max(1, round(width / 120)), max(0.4, width / 300)
+        label = str(face.id)
+        if gaze.uncertainty_deg is not None:
+            label += f"  +-{gaze.uncertainty_deg:.1f} deg"
+        cv2.rectangle(image, (left, top), (left + width, top + height), colour, line)
+        corner = (max(left, 0), max(top - 4 * line, round(25 * lettering)))
+        cv2.putText(
+            image, label, corner, cv2.FONT_HERSHEY_SIMPLEX, lettering, colour, line, cv2.LINE_AA
+        )
+        along_sight = normalise(np.eye(3), np.eye(3), face.origin).gaze(gaze.vector)
+        eyes = face.detection.landmarks[:2].mean(0)
+        image = draw_gaze(image, along_sight, colour, eyes, max(1.2 * width, 110))
+    return image
+
+
+def plan(recordings: Sequence[Recording], path: pathlib.Path) -> dict[str, pathlib.Path]:
+    """The file for each recording's name: `path` itself if it has a suffix, or else one in it."""
+    files.refuse_existing(path)
+    suffixes = {
+        r.name: _PHOTO_SUFFIXES if isinstance(r, Photo) else (*_CODECS,) for r in recordings
+    }
+    if not path.suffix:
+        return {
+            name: path / (name if name.endswith(usable) else name + usable[0])
+            for name, usable in suffixes.items()
+        }
+    if len(recordings) > 1:
+        raise UserError(f"--annotated={path} names one file for several. Name a folder instead.")
+    ((name, usable),) = suffixes.items()
+    if path.suffix.lower() not in usable:
+        raise UserError(f"--annotated={path} must end in one of {', '.join(usable)} for {name}.")
+    return {name: path}
+
+
+def saving(
+    predictions: Iterable[Prediction],
+    recordings: Sequence[Recording],
+    paths: dict[str, pathlib.Path],
+) -> Iterator[Prediction]:
+    """Passes the predictions on, and writes each annotated frame to its recording's path."""
+    by_name = {recording.name: recording for recording in recordings}
+    for name, frames in itertools.groupby(predictions, lambda each: each.frame.source):
+        files.refuse_existing(paths[name])
+        with files.atomic(paths[name]) as temporary, _sink(by_name[name], str(temporary)) as write:
+            for prediction in frames:
+                write(cv2.cvtColor(annotate(prediction), cv2.COLOR_RGB2BGR))
+                yield prediction
+
+
+@contextlib.contextmanager
+def _sink(recording: Recording, path: str) -> Iterator[Callable[[np.ndarray], object]]:
+    suffix = pathlib.Path(path).suffix.lower()
+    if isinstance(recording, Photo):
+        yield lambda image: cv2.imencode(suffix, image)[1].tofile(path)
+        return
+    writer, codec = cv2.VideoWriter(), cv2.VideoWriter.fourcc(*_CODECS[suffix])
+    rate, absolute = round(recording.rate, 2), str(pathlib.Path(path).absolute())
+
+    def write(image: np.ndarray) -> None:
+        size = image.shape[1], image.shape[0]
+        if not (writer.isOpened() or writer.open(absolute, cv2.CAP_FFMPEG, codec, rate, size)):
+            raise UserError(f"no video can be written in {pathlib.Path(path).parent}. Try .avi.")
+        writer.write(image)
+
+    try:
+        yield write
+    finally:
+        writer.release()

@@ -1,0 +1,146 @@
+"""Frames in, gaze out, as a stream."""
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from ruda_jax.data import Unreadable
+from ruda_jax.data.shards import tally
+from ruda_jax.errors import UserError
+from ruda_jax.faces.camera import Camera, FieldOfView
+from ruda_jax.faces.detection import Detector
+from ruda_jax.faces.finder import Face, FaceFinder
+from ruda_jax.faces.media import Frame, Media, Recording, Webcam, find_media
+from ruda_jax.faces.normalisation import to_angles
+from ruda_jax.faces.screen import Looks, Screen
+from ruda_jax.models import Model
+from ruda_jax.prediction.uncertainty import uncertainty
+
+BATCH_SIZE = 16
+_MOST_WAITING_BYTES = 100_000_000  # Of frames held back until their faces fill a batch.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Gaze:
+    """Where one face looks.
+
+    Attributes:
+      face: its `id`, `detection.box`, 3D `origin` and the `image` that the model saw.
+      model_angles: `[yaw, pitch]` in radians, as the model gave them; 0, 0 looks into the lens.
+      uncertainty_deg: the spread over rotated views, if it was asked for.
+      pixel: `[2]` on the screen, if there is one; NaN for a gaze that leads away from it.
+    """
+
+    face: Face
+    model_angles: np.ndarray
+    uncertainty_deg: float | None = None
+    pixel: np.ndarray | None = None
+
+    @property
+    def vector(self) -> np.ndarray:
+        """The unit vector in the real camera's frame: x right, y down, z forward."""
+        return self.face.normalisation.gaze_back(self.model_angles)
+
+    @property
+    def angles(self) -> np.ndarray:
+        """`vector` as `[yaw, pitch]` in radians."""
+        return to_angles(self.vector)
+
+    @property
+    def look(self) -> Looks:
+        return Looks(self.face.origin, self.face.normalisation.rotation, self.model_angles)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Prediction:
+    """A frame, and the gaze of each face in it in the order of their ids."""
+
+    frame: Frame
+    gazes: list[Gaze]
+
+
+class Predictor:
+    """Finds faces, cuts them as the model expects, and turns its answers to the real camera.
+
+    Args:
+      detector: by default, YuNet from the hub.
+      camera: by default, the usual field of view.
+      screen: from `calibrate` or `load_screen`; gives each gaze its `pixel`.
+      uncertainty: also measure each face's spread, at eight more passes of the network.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        detector: Detector | None = None,
+        camera: Camera | FieldOfView | None = None,
+        *,
+        screen: Screen | None = None,
+        uncertainty: bool = False,
+    ) -> None:
+        self.model, self.screen, self.uncertainty = model, screen, uncertainty
+        self.finder = FaceFinder(detector, camera, model.crop, model.network.image_size)
+
+    def image(self, image: np.ndarray) -> list[Gaze]:
+        """The gaze of each face in a uint8 RGB `[H, W, 3]` picture, from left to right."""
+        if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
+            raise UserError(
+                f"a picture must be uint8 RGB [H, W, 3], got {image.dtype} {image.shape}"
+            )
+        return next(self.frames([Frame(image)], batch_size=1)).gazes
+
+    def media(
+        self, media: Media | list[Recording], *, skip_unreadable: bool = False
+    ) -> Iterator[Prediction]:
+        """One prediction for each frame of a photo, a video, a folder of them or a webcam."""
+        recordings = media if isinstance(media, list) else find_media(media)
+        live = any(isinstance(recording, Webcam) for recording in recordings)
+        return self.frames(_frames(recordings, skip_unreadable), 1 if live else BATCH_SIZE)
+
+    def frames(self, frames: Iterable[Frame], batch_size: int = BATCH_SIZE) -> Iterator[Prediction]:
+        """One prediction for each frame, in order. With a `batch_size` of 1 none is held back."""
+        waiting: list[tuple[Frame, list[Face]]] = []
+        for frame, faces in self.finder.follow(frames):
+            if waiting and _count(waiting) + len(faces) > batch_size:
+                yield from self._predict(waiting, batch_size)
+                waiting = []
+            waiting.append((frame, faces))
+            held = sum(frame.image.nbytes for frame, _ in waiting)
+            if not 0 < _count(waiting) < batch_size or held > _MOST_WAITING_BYTES:
+                yield from self._predict(waiting, batch_size)
+                waiting = []
+        yield from self._predict(waiting, batch_size)
+
+    def _predict(
+        self, frames: Sequence[tuple[Frame, list[Face]]], batch_size: int
+    ) -> Iterator[Prediction]:
+        gazes = iter(self._gazes([face for _, faces in frames for face in faces], batch_size))
+        for frame, faces in frames:
+            yield Prediction(frame, [next(gazes) for _ in faces])
+
+    def _gazes(self, faces: Sequence[Face], batch_size: int) -> list[Gaze]:
+        if not faces:
+            return []
+        images = [face.image for face in faces]
+        angles = self.model.predict(np.stack(images), batch_size)
+        spreads = [None] * len(faces)
+        if self.uncertainty:
+            spreads = uncertainty(self.model, images, batch_size).tolist()
+        gazes = list(map(Gaze, faces, angles, spreads))
+        if screen := self.screen:
+            return [dataclasses.replace(gaze, pixel=screen.locate(gaze.look)) for gaze in gazes]
+        return gazes
+
+
+def _count(frames: Sequence[tuple[Frame, list[Face]]]) -> int:
+    return sum(len(faces) for _, faces in frames)
+
+
+def _frames(recordings: Iterable[Recording], skip_unreadable: bool) -> Iterator[Frame]:
+    for recording in recordings:
+        try:
+            yield from recording.frames()
+        except Unreadable as problem:
+            tally(collections.Counter(), problem, skip_unreadable)
