@@ -86,6 +86,9 @@ class KnownFace:
     def detect(self, image, search_size):
         return [self.detection]
 
+    def confirm(self, image, candidates):
+        return candidates
+
 
 class BrightSquares:
     """A detector that takes each bright patch for a face, and counts its calls."""
@@ -97,6 +100,9 @@ class BrightSquares:
         _, _, stats, centres = cv2.connectedComponentsWithStats(np.uint8(image[..., 0] > 127))
         patches = sorted(zip(centres[1:].tolist(), stats[1:, 2], strict=True))
         return [detection_at(*centre, width) for centre, width in patches]
+
+    def confirm(self, image, candidates):
+        return []
 
 
 def squares(*lefts):

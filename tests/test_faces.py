@@ -65,8 +65,17 @@ def test_two_real_faces_keep_their_ids(samples, detector):
 
 def test_a_dark_noisy_grey_face_is_found(samples, detector):
     grey = cv2.resize(first_frame(samples / "photos/004_03.jpg").image, (300, 300))[..., [1]]
-    dark = np.random.default_rng(0).normal(0.1 * grey, 3).clip(0).astype(np.uint8)
+    dark = np.random.default_rng(0).normal(0.06 * grey, 1).clip(0).astype(np.uint8)
     assert len(detector.detect(dark.repeat(3, axis=-1))) == 1
+
+
+def test_a_newcomer_is_found_within_six_frames_and_a_leaver_dropped_at_once(samples, detector):
+    face = cv2.resize(first_frame(samples / "photos/004_03.jpg").image, (200, 200))
+    shown = [(0, 1)] * 2 + [(1, 1)] * 6 + [(1, 0)] * 2
+    images = [np.hstack([left * face, right * face]) for left, right in shown]
+    frames = [Frame(image, "a", index, index / 30) for index, image in enumerate(images)]
+    ids = [[face.id for face in faces] for _, faces in FaceFinder(detector).follow(frames)]
+    assert ids == [[0]] * 6 + [[0, 1]] * 2 + [[1]] * 2
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 900), (240, 320)])

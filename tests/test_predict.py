@@ -110,7 +110,7 @@ def test_frames_stream_in_order_in_full_batches_and_are_let_go():
 
     for index, prediction in enumerate(Predictor(model, BrightSquares()).frames(frames())):
         assert (prediction.frame.index, len(prediction.gazes)) == (index, index % 3)
-        assert len(alive) < 40
+        assert len(alive) < 60
     assert set(model.batches[:-1]) <= {15, 16}
 
 

@@ -74,6 +74,8 @@ def _predict_dataset(model: "Model") -> None:
 
 
 def _predict_media(model: "Model") -> None:
+    import cv2
+    import jax
     import tqdm
 
     from ruda_jax import files
@@ -89,6 +91,8 @@ def _predict_media(model: "Model") -> None:
     predictions = predictor.media(recordings, skip_unreadable=_SKIP.value)
     if isinstance(recordings[0], Webcam):
         predictions = until_interrupted(predictions)
+    elif jax.default_backend() == "cpu":
+        cv2.setNumThreads(1)  # The network has the cores, and OpenCV's idle threads would spin.
     if _ANNOTATED.value:
         if files.is_remote(_ANNOTATED.value) or _ANNOTATED.value == _OUTPUT.value:
             raise UserError("--annotated must be a local path, other than --output.")

@@ -8,6 +8,7 @@ Points in a picture are complex numbers `x + iy` here, so that a product turns a
 import dataclasses
 import os
 import pathlib
+from collections.abc import Iterable
 
 import cv2
 import numpy as np
@@ -27,7 +28,7 @@ _FRONTAL_SPREAD_MM = np.std(FIVE_POINT_FACE[:, :2] @ _XY)
 _MIRRORED = [1, 0, 2, 4, 3]
 _CANDIDATE_SCORE, _FACE_SCORE = 0.5, 0.75
 _SMALLEST_SEARCH, _COARSEST = 320, 240  # Pixels. Large or noisy faces show only in a coarse copy.
-_BRIGHT, _MOST_GAIN = 160, 8
+_BRIGHT, _MOST_GAIN = 60, 8  # Darker pictures are brightened to this; any more only raises noise.
 _PATCH, _PATCH_PIXELS_PER_MM = 128, 0.55
 _MOST_PASSES, _SETTLED = 4, 0.05  # A pass that turns or scales by less than this is the last.
 
@@ -88,8 +89,13 @@ class Detector:
           search_size: the picture is searched at half its size, and with its longer side at most
             this. Faces that are then below about 12 pixels are missed.
         """
+        candidates = sorted(self._search(image, search_size), key=lambda face: -face.score)
+        return self.confirm(image, candidates)
+
+    def confirm(self, image: np.ndarray, candidates: Iterable[Detection]) -> list[Detection]:
+        """The faces at about these places, from left to right. Far quicker than a search."""
         faces: list[Detection] = []
-        for candidate in sorted(self._search(image, search_size), key=lambda face: -face.score):
+        for candidate in candidates:
             if not any(_same(candidate, face) for face in faces):
                 refined = self._refine(image, candidate)
                 if refined and not any(_same(refined, face) for face in faces):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import cv2
 import numpy as np
@@ -17,6 +17,7 @@ from ruda_jax.faces.tracking import Tracker
 
 _logger = logging.getLogger(__name__)
 _PHOTO_SEARCH, _VIDEO_SEARCH = 1920, 640  # Longer side in pixels.
+_SEARCH_EVERY = 6  # Frames of a video. In between, known faces are only followed.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class Face:
 
 
 class FaceFinder:
-    """Detects faces and cuts them out. What it finds in a frame does not depend on other frames.
+    """Detects faces and cuts them out.
 
     Args:
       detector: by default, YuNet from the hub.
@@ -58,12 +59,19 @@ class FaceFinder:
         self.detector, self.camera = detector or Detector(), camera or FieldOfView()
         self.crop, self.size = XGAZE_CROP if crop.kind == "unknown" else crop, size
 
-    def find(self, frame: Frame) -> list[Face]:
-        """The faces in one frame, numbered from left to right."""
+    def find(self, frame: Frame, expected: Sequence[Face] = ()) -> list[Face]:
+        """The faces in one frame, numbered from left to right.
+
+        Args:
+          expected: if these are all still near their places, no others are searched for.
+        """
         camera = self.camera.at_size(frame.image.shape[1], frame.image.shape[0])
-        search_size = _PHOTO_SEARCH if frame.time is None else _VIDEO_SEARCH
+        detections = self.detector.confirm(frame.image, [face.detection for face in expected])
+        if not detections or len(detections) < len(expected):
+            search_size = _PHOTO_SEARCH if frame.time is None else _VIDEO_SEARCH
+            detections = self.detector.detect(frame.image, search_size)
         faces: list[Face] = []
-        for detection in self.detector.detect(frame.image, search_size):
+        for detection in detections:
             try:
                 origin, normalisation = self._aim(detection, camera)
             except ValueError:  # No head could have these landmarks.
@@ -74,11 +82,13 @@ class FaceFinder:
 
     def follow(self, frames: Iterable[Frame]) -> Iterator[tuple[Frame, list[Face]]]:
         """Each frame with its faces, whose ids are steady within each video."""
-        tracker, source = Tracker(), None
+        tracker, source, index = Tracker(), None, 0
+        faces: list[Face] = []
         for frame in frames:
             if frame.source != source or frame.time is None:
-                tracker, source = Tracker(), frame.source
-            faces = self.find(frame)
+                tracker, source, faces = Tracker(), frame.source, []
+            follows = frame.index == index + 1 and frame.index % _SEARCH_EVERY
+            faces, index = self.find(frame, faces if follows else ()), frame.index
             ids = tracker.update([face.detection for face in faces], frame.time or 0)
             faces = [dataclasses.replace(face, id=n) for face, n in zip(faces, ids, strict=True)]
             yield frame, sorted(faces, key=lambda face: face.id)

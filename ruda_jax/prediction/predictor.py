@@ -1,7 +1,9 @@
 """Frames in, gaze out, as a stream."""
 
 import collections
+import concurrent.futures
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -20,6 +22,7 @@ from ruda_jax.prediction.uncertainty import uncertainty
 
 BATCH_SIZE = 16
 _MOST_WAITING_BYTES = 100_000_000  # Of frames held back until their faces fill a batch.
+_Batch = list[tuple[Frame, list[Face]]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -101,24 +104,20 @@ class Predictor:
 
     def frames(self, frames: Iterable[Frame], batch_size: int = BATCH_SIZE) -> Iterator[Prediction]:
         """One prediction for each frame, in order. With a `batch_size` of 1 none is held back."""
-        waiting: list[tuple[Frame, list[Face]]] = []
-        for frame, faces in self.finder.follow(frames):
-            if waiting and _count(waiting) + len(faces) > batch_size:
-                yield from self._predict(waiting, batch_size)
-                waiting = []
-            waiting.append((frame, faces))
-            held = sum(frame.image.nbytes for frame, _ in waiting)
-            if not 0 < _count(waiting) < batch_size or held > _MOST_WAITING_BYTES:
-                yield from self._predict(waiting, batch_size)
-                waiting = []
-        yield from self._predict(waiting, batch_size)
+        batches = _batches(self.finder.follow(frames), batch_size)
+        if batch_size == 1:
+            for batch in batches:
+                yield from self._predict(batch, batch_size)
+            return
+        # The network runs on one batch while the faces of the next are found.
+        with concurrent.futures.ThreadPoolExecutor(1) as network:
+            running = (network.submit(self._predict, batch, batch_size) for batch in batches)
+            for earlier, _ in itertools.pairwise(itertools.chain(running, [None])):
+                yield from earlier.result() if earlier else ()
 
-    def _predict(
-        self, frames: Sequence[tuple[Frame, list[Face]]], batch_size: int
-    ) -> Iterator[Prediction]:
-        gazes = iter(self._gazes([face for _, faces in frames for face in faces], batch_size))
-        for frame, faces in frames:
-            yield Prediction(frame, [next(gazes) for _ in faces])
+    def _predict(self, batch: _Batch, batch_size: int) -> list[Prediction]:
+        gazes = iter(self._gazes([face for _, faces in batch for face in faces], batch_size))
+        return [Prediction(frame, [next(gazes) for _ in faces]) for frame, faces in batch]
 
     def _gazes(self, faces: Sequence[Face], batch_size: int) -> list[Gaze]:
         if not faces:
@@ -134,8 +133,20 @@ class Predictor:
         return gazes
 
 
-def _count(frames: Sequence[tuple[Frame, list[Face]]]) -> int:
-    return sum(len(faces) for _, faces in frames)
+def _batches(found: Iterable[tuple[Frame, list[Face]]], size: int) -> Iterator[_Batch]:
+    """Whole frames, with up to `size` faces between them."""
+    batch: _Batch = []
+    count = held = 0
+    for frame, faces in found:
+        if count and count + len(faces) > size:
+            yield batch
+            batch, count, held = [], 0, 0
+        batch.append((frame, faces))
+        count, held = count + len(faces), held + frame.image.nbytes
+        if not 0 < count < size or held > _MOST_WAITING_BYTES:
+            yield batch
+            batch, count, held = [], 0, 0
+    yield batch
 
 
 def _frames(recordings: Iterable[Recording], skip_unreadable: bool) -> Iterator[Frame]:
