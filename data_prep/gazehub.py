@@ -6,6 +6,7 @@ import itertools
 import logging
 import math
 import pathlib
+import re
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from ruda_jax.errors import UserError
 from ruda_jax.faces.normalisation import scale_gaze
 
 _logger = logging.getLogger(__name__)
-_SPLITS = ("train", "val", "valid", "validation", "test", "unused")
+_SPLIT = re.compile(r"(train|val|valid|validation|test|unused)(_\w+)?", re.ASCII | re.IGNORECASE)
 _COLUMNS = {
     "gaze": "2dgaze|gaze2d|gaze",
     "head": "2dhead|head2d|head",
@@ -79,6 +80,7 @@ def source(
     flavour = tables[0].flavour
     if odd := next((table for table in tables if table.flavour != flavour), None):
         raise UserError(f"{odd.path} and {paths[0]} have different headers. Move one away.")
+    _refuse_overlap(tables)
     order = _gaze_order(tables, order)
     labels = labels or ("given" if flavour.labels == "given" else "rotated")
     if labels != flavour.labels and flavour not in (_MPII, _EYEDIAP):
@@ -136,7 +138,7 @@ def _read(path: pathlib.Path) -> _LabelFile:
     table = Table(path, {"face": "face"}, {**_COLUMNS, "camera": "cam_index"})
     flavour = _flavour(table)
     hints = (path.stem.lower(), path.parent.name.lower())
-    split = next((hint for hint in hints if hint in _SPLITS), DEFAULT_SPLIT)
+    split = next((hint for hint in hints if _SPLIT.fullmatch(hint)), DEFAULT_SPLIT)
     widths = {c: n for c, n in {"gaze": 2, "head": 2, "scale": 3}.items() if c in table.headings}
     if flavour == _MPII:
         widths.pop("head", None)  # Scaled, and wrong on mirrored rows.
@@ -151,11 +153,22 @@ def _read(path: pathlib.Path) -> _LabelFile:
         names.append(row.cells["face"].replace("\\", "/"))
         # Gaze360 does not identify people, so its recordings stand in for them.
         place = row.cells["origin"].replace("\\", "/") if flavour == _GAZE360 else names[-1]
-        parts = [part for part in place.split("/")[:-1] if part.lower() not in (*_SPLITS, ".")]
+        parts = [
+            part for part in place.split("/")[:-1] if part != "." and not _SPLIT.fullmatch(part)
+        ]
         named = parts and parts[0].lower() not in ("", "face", "image")
         subjects.append(parts[0] if named else path.stem)
     numbers = {column: np.reshape(values[column], (-1, n)) for column, n in widths.items()}
     return _LabelFile(path, split, flavour, names, subjects, numbers)
+
+
+def _refuse_overlap(tables: list[_LabelFile]) -> None:
+    """A copy of a label file, or the same rows regrouped, would count every face twice."""
+    seen: dict[str, dict[str, pathlib.Path]] = collections.defaultdict(dict)
+    for table in tables:
+        for name in table.names:
+            if (other := seen[table.split].setdefault(name, table.path)) is not table.path:
+                raise UserError(f"{other} and {table.path} both list {name}. Move one away.")
 
 
 def _image_folder(root: pathlib.Path, table: _LabelFile) -> pathlib.Path:
@@ -194,9 +207,8 @@ def _gaze_order(tables: list[_LabelFile], asked: str | None) -> str | None:
 
 def _head_order(tables: list[_LabelFile], gaze_order: str | None) -> str | None:
     """None if it cannot be known: some people reorder ETH-XGaze's gaze and not its head pose."""
-    if tables[0].flavour not in (_ETH, _UNORDERED):
-        return gaze_order
-    return _evident_order(tables, "head") or (gaze_order if gaze_order == "pitch,yaw" else None)
+    same = tables[0].flavour not in (_ETH, _UNORDERED) or gaze_order == "pitch,yaw"
+    return _evident_order(tables, "head") or (gaze_order if same else None)
 
 
 def _gazes(table: _LabelFile, order: str | None, labels: str) -> list:

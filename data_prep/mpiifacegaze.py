@@ -71,10 +71,12 @@ def _raw(root: pathlib.Path, size: int, labels: str, sample_list: pathlib.Path |
             if missing := [path for path in needed if not path.is_file()]:
                 raise Unreadable(f"{missing[0]} is missing")
             scenes = _read_scenes(subject.name, needed[0], needed[1])
+            chosen = _read_list(needed[2]) if lists else [(name, False) for name in scenes]
+            if not (scenes and chosen):
+                raise Unreadable(f"{needed[2] if scenes else needed[0]} is empty")
         except Unreadable as problem:
             left_out.append(problem)
             continue
-        chosen = _read_list(needed[2]) if lists else [(name, False) for name in scenes]
         rows += [(scenes[name], mirrored) for name, mirrored in chosen if name in scenes]
         left_out.append(Skipped("listed, not annotated", sum(n not in scenes for n, _ in chosen)))
         inputs += needed

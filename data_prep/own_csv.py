@@ -37,11 +37,13 @@ def source(
     table = Table(_find(input), _REQUIRED, _OPTIONAL)
     units, folder = _units(table, units), table.path.absolute().parent
     splits: dict[str, list[listed.Face]] = collections.defaultdict(list)
+    spellings: dict[str, str] = {}  # Bob and bob are one person.
     for row in table:
         for column in ("image", "split"):
             if row.cells.get(column) == "":
                 raise UserError(f"{row.where} has no {column}. Fill it in or remove that row.")
         name, subject = row.cells["image"].replace("\\", "/"), row.cells.get("subject") or "unknown"
+        subject = spellings.setdefault(subject.casefold(), subject)
         split = re.sub(r"[\s-]+", "_", row.cells.get("split", DEFAULT_SPLIT).lower())
         splits[split].append(listed.Face(folder, name, subject, _gaze(row, units)))
 

@@ -114,6 +114,9 @@ def test_raw_mpiifacegaze_names_broken_images_and_rows(tmp_path):
     with pytest.raises(UserError, match=r"p01/day01/0005\.jpg is cut short"):
         prepare(tmp_path, mpiifacegaze.source(root))
     assert len(prepare(tmp_path, mpiifacegaze.source(root), skip_unreadable=True)) == 3
+    miniatures.write(root / "p00/p00.txt", "")
+    with pytest.raises(UserError, match=r"p00\.txt is empty"):
+        prepare(tmp_path, mpiifacegaze.source(root))
     miniatures.write(root / "p00/p00.txt", f"day01/0005.jpg {'nan ' * 26}left\n")
     with pytest.raises(UserError, match=r"p00\.txt, line 1: 'nan' is not a number"):
         mpiifacegaze.source(root)

@@ -62,6 +62,16 @@ def test_gazehub_eth_order_is_proved_or_asked_for(tmp_path):
     assert not reordered.has_head_pose  # Nothing shows that it was reordered too.
 
 
+def test_gazehub_files_that_would_spoil_a_split(tmp_path):
+    root = miniatures.gazehub(tmp_path / "in", "gaze360")
+    text = (root / "Label/train.label").read_text()
+    write(root / "Label/train_small.label", text)
+    assert [unit.split for unit in gazehub.source(root).units] == ["test", "train", "train_small"]
+    write(root / "Label/copy.label", text)
+    with pytest.raises(UserError, match=r"copy\.label and .*train\.label both list"):
+        gazehub.source(root)
+
+
 SAVED_BY_PEOPLE = {
     "backslashes": lambda text: text.replace("/", "\\"),
     "crlf": lambda text: text.replace("\n", "\r\n"),
@@ -139,6 +149,10 @@ def test_csv_as_people_save_it(tmp_path, change):
     dataset = own(tmp_path, change(CSV))
     assert_known_scene(dataset, 1, head=None)
     assert (dataset.ids, dataset.subjects, dataset.image_size) == (["faces/a.jpg"], ["Zoë"], 64)
+
+
+def test_csv_subjects_are_the_same_in_any_letter_case(tmp_path):
+    assert own(tmp_path, CSV + "faces/a.jpg,9,9,ZOË").subjects == ["Zoë", "Zoë"]
 
 
 def test_csv_splits_radians_and_odd_images(tmp_path):

@@ -138,6 +138,13 @@ def test_bad_labels_never_reach_a_dataset(tmp_path, gaze, message):
         open_dataset(tmp_path)
 
 
+def test_corrected_samples_do_not_resume_from_stale_shards(tmp_path):
+    with pytest.raises(UserError, match="degrees"):
+        write_samples({"a": [Sample(FACE, "a")], "b": [Sample(FACE, "b", gaze=[9, 9])]}, tmp_path)
+    with pytest.raises(UserError, match="other input"):
+        write_samples({"a": [Sample(~FACE, "a")], "b": [Sample(FACE, "b", gaze=[0, 0])]}, tmp_path)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -11,8 +11,8 @@ from ruda_jax.errors import UserError
 
 _DATA = flags.DEFINE_string("data", None, "A folder written by `ruda prepare`.")
 _SPLIT = flags.DEFINE_string("split", None, "Only this split.")
-_SUBJECTS = flags.DEFINE_list("subjects", [], "Only these subjects, separated by commas.")
-_IDS = flags.DEFINE_list("ids", [], "Only these samples, separated by commas.")
+_SUBJECTS = flags.DEFINE_string("subjects", "", "Only these: a,b,c or @FILE with one to a line.")
+_IDS = flags.DEFINE_string("ids", "", "Only these faces, listed in the same way.")
 _MODEL = flags.DEFINE_string("model", None, "A saved model to check the labels against.")
 _OUTPUT = flags.DEFINE_string(
     "output", None, "The picture, a PNG; by default in the current folder, named after the data."
@@ -33,15 +33,18 @@ def main(argv: list[str]) -> None:
 
     if _OUTPUT.value:
         files.refuse_existing(_OUTPUT.value)
-    narrowed = _SPLIT.value or _SUBJECTS.value or _IDS.value
-    datasets = [
-        open_dataset(_DATA.value, split, subjects=_SUBJECTS.value, ids=_IDS.value)
-        for split in ([_SPLIT.value] if narrowed else list_splits(_DATA.value))
-    ]
+    if _SPLIT.value or _SUBJECTS.value or _IDS.value:
+        from ruda_jax.training import selection
+
+        datasets = [selection.select(_DATA.value, _SPLIT.value, _SUBJECTS.value, _IDS.value)]
+    else:
+        datasets = [open_dataset(_DATA.value, split) for split in list_splits(_DATA.value)]
     predict = None
     if _MODEL.value:
         from ruda_jax import models
+        from ruda_jax.training import devices
 
+        devices.set_up()
         predict = models.load(_MODEL.value).predict
     overviews = [overview.survey(dataset, predict) for dataset in datasets]
     print(overview.describe_origin(datasets[0]), *map(overview.describe, overviews), sep="\n")

@@ -59,9 +59,9 @@ class Receipt:
     images_digest: str
 
     def save(self, path: epath.Path) -> None:
-        arrays: dict[str, Any] = {"about": json.dumps([self.skipped, self.images_digest])}
+        about = json.dumps([self.skipped, self.images_digest])
         buffer = io.BytesIO()
-        np.savez(buffer, **arrays, **self.columns)
+        np.savez(buffer, allow_pickle=False, about=about, **self.columns)
         with files.atomic(path) as temporary:
             temporary.write_bytes(buffer.getvalue())
 

@@ -11,6 +11,7 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
 import cv2
+import numpy as np
 import tqdm
 
 from ruda_jax.data.shards import ShardJob
@@ -25,6 +26,11 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def keep_frames_in_memory() -> None:
+    """Stops glibc from handing back each freed frame, which costs as much as decoding one."""
+    np.empty(30 << 20, np.uint8)  # It keeps blocks up to the size of the largest it has freed.
+
+
 def run_jobs(jobs: Sequence[ShardJob], workers: int) -> None:
     """Runs every job, in this process if one worker is enough. The first failure stops them all."""
     sizes = [job.unit.size for job in jobs]
@@ -33,6 +39,7 @@ def run_jobs(jobs: Sequence[ShardJob], workers: int) -> None:
         if min(workers, len(jobs)) > 1:
             _run_in_pool(jobs, min(workers, len(jobs)), bar)
         else:
+            keep_frames_in_memory()
             for job in jobs:
                 job.run(bar.update)
 
@@ -60,6 +67,7 @@ def _run_in_pool(jobs: Sequence[ShardJob], workers: int, bar: tqdm.tqdm) -> None
 def _start(counts: Any, stop: Any) -> None:
     _shared.update(counts=counts, stop=stop)
     cv2.setNumThreads(1)
+    keep_frames_in_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

@@ -82,10 +82,15 @@ def write_samples(
     by_split = samples if isinstance(samples, Mapping) else {DEFAULT_SPLIT: samples}
     splits = {name: list(split) for name, split in by_split.items()}
     units = [Unit(split.__iter__, len(split), name) for name, split in splits.items()]
-    first = next((sample.image for split in splits.values() for sample in split), None)
-    if not isinstance(first, np.ndarray):
+    everything = [sample for split in splits.values() for sample in split]
+    arrays = [sample.image for sample in everything if isinstance(sample.image, np.ndarray)]
+    if not arrays or len(arrays) < len(everything):
         raise ValueError("write_samples needs at least one sample, and arrays as images")
-    write_dataset(Source(units, max(first.shape[:2]), crop or Crop()), path, lossless=lossless)
+    # With no input files to compare, this keeps other samples from resuming an interrupted call.
+    labels = [repr((s.id, s.subject, s.gaze, s.head_pose)) for s in everything]
+    settings = {"content": layout.digest(labels, *arrays)}
+    source = Source(units, max(arrays[0].shape[:2]), crop or Crop(), settings)
+    write_dataset(source, path, lossless=lossless)
 
 
 def _check(source: Source) -> None:

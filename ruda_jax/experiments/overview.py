@@ -9,6 +9,7 @@ from etils import epath
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
+import ruda_jax
 from ruda_jax import files
 from ruda_jax.data import Dataset, images
 from ruda_jax.experiments.label_check import diagnose
@@ -17,6 +18,7 @@ from ruda_jax.faces.drawing import draw_gaze
 _ROWS, _COLUMNS, _TILE_PX = 3, 6, 160
 _FACES_PREDICTED, _SUBJECTS_NAMED = 512, 20
 _LABEL_COLOUR, _PREDICTION_COLOUR = (60, 220, 90), (255, 70, 70)
+_NO_FAULT = "no sign of a swap, a negation or a wrong unit (a weak model can miss one)"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,9 +67,11 @@ def describe(overview: Overview) -> str:
     if overview.predictions is not None:
         lines.append(f"  predicted: {_ranges(overview.predictions)}")
         if dataset.labelled:
-            fault = diagnose(overview.predictions, overview.sample.gazes)
-            none = f"no sign of swapped, negated or rescaled labels in {len(overview.sample)} faces"
-            lines.append(f"  check:     {fault or none}")
+            labels = overview.sample.gazes
+            error = ruda_jax.angular_error(overview.predictions, labels).mean()
+            fault = diagnose(overview.predictions, labels)
+            lines.append(f"  error:     {error:.1f} degrees on {len(labels)} of the faces")
+            lines.append(f"  labels:    {fault or _NO_FAULT}")
     return "\n".join(lines)
 
 
@@ -119,13 +123,13 @@ def _contact_sheet(overview: Overview) -> np.ndarray:
 
 
 def _draw_distribution(axes: Axes, angles: np.ndarray, title: str) -> None:
-    degrees = np.degrees(angles)
+    yaw, pitch = degrees = np.degrees(angles).T
     reach = 1.05 * max(float(np.abs(degrees).max()), 10)
-    bins = int(np.clip(np.sqrt(len(degrees)), 20, 80))
-    mesh = axes.hist2d(*degrees.T, bins=bins, range=[(-reach, reach)] * 2, cmin=1)[3]
+    bins = int(np.clip(np.sqrt(len(angles)), 20, 80))
+    mesh = axes.hist2d(yaw, pitch, bins=bins, range=[(-reach, reach)] * 2, cmin=1)[3]
     axes.figure.colorbar(mesh, ax=axes, label="faces", shrink=0.8)
     axes.invert_xaxis()  # So that a point lies where its arrow points.
-    axes.set(title=title, aspect="equal")
+    axes.set(title=title)
     axes.set(
         xlabel="yaw (degrees; positive looks left)", ylabel="pitch (degrees; positive looks up)"
     )

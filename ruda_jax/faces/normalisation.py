@@ -60,7 +60,7 @@ class Normalisation:
         # One map undistorts and warps, so the frame is resampled once and only at the face.
         from_rays = self.warp @ self.intrinsics
         maps = cv2.initUndistortRectifyMap(
-            self.intrinsics, self.distortion, from_rays, np.eye(3), shape, cv2.CV_32FC1
+            self.intrinsics, self.distortion, from_rays, np.eye(3), shape, cv2.CV_16SC2
         )
         return cv2.remap(frame, *maps, cv2.INTER_LINEAR)
 
