@@ -26,7 +26,7 @@ needs_extra = pytest.mark.skipif(not importlib.util.find_spec("jax2onnx"), reaso
     [
         pytest.param(NETWORK, id="angles"),
         pytest.param(BINNED, id="bins"),
-        pytest.param(models.Network("resnet50", 4, 37), id="odd size", marks=pytest.mark.peers),
+        pytest.param(models.Network("resnet50", 4, 37), id="bottlenecks at an odd size"),
     ],
 )
 def test_onnx_runtime_predicts_as_jax_does(tmp_path, network):
