@@ -33,6 +33,13 @@ _RULES: dict[str, Rule] = {
     "batch_size": _between(1, 65536),
     "views": _between(1, 1024),
     "max_angle_deg": _between(0, 180),
+    "loss": _one_of("distribution", "l1", "l2"),
+    "consistency": _one_of("rotation", "geometry", "noise"),
+    "degrade": _between(0, 1),
+    "ramp": (
+        lambda pair: len(pair) == 2 and (0 <= pair[0] < pair[1] <= 1 or not any(pair)),
+        "a start and a later end from 0 to 1, or (0, 0)",
+    ),
     "epochs": _COUNT,
     "steps": _COUNT,
     "learning_rate": (lambda value: 0 < value < math.inf, "above 0"),

@@ -30,6 +30,7 @@ def get_config() -> ConfigDict:
 
     config.train = train = _phase(batch_size=80, views=5)
     train.method = "rat"  # Or `supervised`.
+    train.ramp = (0.0, 0.0)  # The part of the run over which angles and `degrade` grow from zero.
 
     config.adapt = adapt = _phase(batch_size=10, views=20)
     adapt.method = "cgda"
@@ -49,6 +50,10 @@ def _phase(batch_size: int, views: int) -> ConfigDict:
     phase.batch_size = batch_size  # Images per step over all devices, before rotation.
     phase.views = views  # K, the turned copies of each image.
     phase.max_angle_deg = 90.0
+    phase.loss = "distribution"  # Or Table 3's `l1` and `l2`.
+    phase.consistency = "rotation"  # Or Table 6's `geometry` and `noise`.
+    phase.mirror = False  # Flip every other view: a second exact symmetry.
+    phase.degrade = 0.0  # The share of faces that the student sees through a random, worse camera.
     phase.epochs = 10
     phase.steps = config_dict.placeholder(int)  # When set, replaces `epochs`.
     phase.learning_rate = 1e-4

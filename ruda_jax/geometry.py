@@ -61,6 +61,12 @@ def rotate_back(angles: ArrayLike, theta: ArrayLike) -> Float[Array, "*batch 2"]
     return rotate_gaze(angles, -as_float(theta))
 
 
+def mirror_gaze(angles: ArrayLike) -> Float[Array, "*batch 2"]:
+    """The gaze of a face after its image has been flipped left to right."""
+    yaw, pitch = _components(angles, 2, "angles")
+    return jnp.stack([-yaw, pitch], axis=-1)
+
+
 def angle_difference(a: ArrayLike, b: ArrayLike) -> Float[Array, "*batch 2"]:
     """`a - b` for `[..., 2]` angles, with yaw wrapped to [-pi, pi)."""
     yaw, pitch = _components(as_float(a) - as_float(b), 2, "angles")

@@ -1,6 +1,6 @@
 """The paper's three ways to train. Each takes its section of the config and the run's length."""
 
-import math
+import functools
 from collections.abc import Callable
 
 import jax
@@ -9,37 +9,37 @@ import optax
 from jax import Array
 from ml_collections import ConfigDict
 
+from ruda_jax.degradation import degrade
 from ruda_jax.errors import UserError
-from ruda_jax.geometry import angle_difference
+from ruda_jax.geometry import angle_difference, rotate_gaze
 from ruda_jax.losses import distribution_loss, pseudo_label
 from ruda_jax.metrics import angular_error, rotation_spread
 from ruda_jax.training.step import Batches, Context, Loss, Method
+from ruda_jax.training.views import predict_views
 
 
 def supervised(settings: ConfigDict, steps: int) -> Method:
-    """Eq. 4: L1 on upright images."""
-
-    def loss(context: Context, batches: Batches) -> Loss:
-        images, labels = batches["source"]["image"], batches["source"]["gaze"]
-        gaze, _, batch_stats = context.student(images, train=True)
-        return Loss(
-            l1(gaze, labels), {"error_deg": angular_error(gaze, labels).mean()}, batch_stats
-        )
-
-    return Method(loss, {"source": settings.batch_size}, adam(settings, steps))
+    """Eq. 4: L1 on upright faces, which is RAT without any turned view."""
+    return rat(ConfigDict({**settings.to_dict(), "views": 0}), steps)
 
 
 def rat(settings: ConfigDict, steps: int) -> Method:
-    """Eq. 6, rotation-augmented training: L1 on each image and `L_D` on its K turned views."""
+    """Eq. 6, rotation-augmented training: L1 on each face and `L_D` on its K turned views."""
 
     def loss(context: Context, batches: Batches) -> Loss:
         images, labels = batches["source"]["image"], batches["source"]["gaze"]
-        thetas = random_angles(context.key, len(images), settings)
-        with_upright = jnp.pad(thetas, ((0, 0), (1, 0)))
-        gaze, _, batch_stats = context.student(images, with_upright, train=True)
-        upright, turned = gaze[:, 0], gaze[:, 1:]
-        value = l1(upright, labels) + distribution_loss(turned, thetas, labels).mean()
-        return Loss(value, {"error_deg": angular_error(upright, labels).mean()}, batch_stats)
+        camera_key, view_key = jax.random.split(context.key)
+        start, end = settings.ramp
+        reach = jnp.clip((context.step / steps - start) / (end - start), 0, 1) if end else 1.0
+        if settings.degrade:
+            images = degrade(camera_key, images, settings.degrade * reach)
+        gaze, thetas, batch_stats = predict_views(
+            context.student, images, view_key, settings, reach=reach, with_original=True, train=True
+        )
+        value = l1(gaze[:, 0], labels)
+        if settings.views:
+            value += VIEW_LOSSES[settings.loss](gaze[:, 1:], thetas[:, 1:], labels).mean()
+        return Loss(value, {"error_deg": angular_error(gaze[:, 0], labels).mean()}, batch_stats)
 
     return Method(loss, {"source": settings.batch_size}, adam(settings, steps))
 
@@ -49,12 +49,13 @@ def cgda(settings: ConfigDict, steps: int) -> Method:
 
     def loss(context: Context, batches: Batches) -> Loss:
         images = batches["target"]["image"]
-        student_key, teacher_key = jax.random.split(context.key)
-        thetas = random_angles(student_key, len(images), settings)
-        teacher_thetas = random_angles(teacher_key, len(images), settings)
-        labels = pseudo_label(context.teacher(images, teacher_thetas).gaze, teacher_thetas)
-        gaze = context.student(images, thetas).gaze
-        value = distribution_loss(gaze, thetas, labels).mean()
+        camera_key, student_key, teacher_key = jax.random.split(context.key, 3)
+        seen = predict_views(context.teacher, images, teacher_key, settings)
+        labels = pseudo_label(seen.gaze, seen.thetas)
+        if settings.degrade:
+            images = degrade(camera_key, images, settings.degrade)
+        gaze, thetas, _ = predict_views(context.student, images, student_key, settings)
+        value = VIEW_LOSSES[settings.loss](gaze, thetas, labels).mean()
         return Loss(value, {"spread_deg": rotation_spread(gaze, thetas).mean()})
 
     return Method(loss, {"target": settings.batch_size}, adam(settings, steps), settings.ema)
@@ -77,10 +78,16 @@ def l1(gaze: Array, labels: Array) -> Array:
     return jnp.abs(angle_difference(gaze, labels)).mean()
 
 
-def random_angles(key: Array, count: int, settings: ConfigDict) -> Array:
-    """`[count, K]` angles in radians, uniform within the configured range."""
-    limit = math.radians(settings.max_angle_deg)
-    return jax.random.uniform(key, (count, settings.views), minval=-limit, maxval=limit)
+def _against_turned_labels(penalty: Callable, gaze: Array, thetas: Array, labels: Array) -> Array:
+    return penalty(angle_difference(gaze, rotate_gaze(labels[:, None], thetas))).mean(axis=(1, 2))
+
+
+# Table 3: `L_D`, and the plain losses that it is compared with.
+VIEW_LOSSES: dict[str, Callable[[Array, Array, Array], Array]] = {
+    "distribution": distribution_loss,
+    "l1": functools.partial(_against_turned_labels, jnp.abs),
+    "l2": functools.partial(_against_turned_labels, jnp.square),
+}
 
 
 def adam(settings: ConfigDict, steps: int) -> optax.GradientTransformation:
