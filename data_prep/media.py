@@ -39,7 +39,7 @@ def source(
       model: a saved model, whose crop and size to use; without one, ETH-XGaze's.
       seconds: how long a webcam records.
     """
-    recordings = find_media(input, seconds or WEBCAM_SECONDS)
+    recordings = find_media(input, seconds, WEBCAM_SECONDS)
     crop, usual_size = XGAZE_CROP, USUAL_SIZE
     if model:
         from ruda_jax import models
@@ -61,7 +61,7 @@ def write_spread(
     seconds: float | None = None,
 ) -> None:
     """Writes about `count` faces, spread evenly over the media, unless they are there."""
-    recordings = find_media(media, seconds or WEBCAM_SECONDS)
+    recordings = find_media(media, seconds, WEBCAM_SECONDS)
     finder = FaceFinder(detector, camera, crop, size)
     if not (epath.Path(path) / layout.MANIFEST).exists():
         write_dataset(_source(recordings, finder, count), path, skip_unreadable=len(recordings) > 1)

@@ -82,7 +82,7 @@ def test_an_absurdly_large_photo_is_refused_from_its_header(tmp_path):
 def test_wrong_paths_are_explained(tmp_path):
     for path, message in [
         (tmp_path, "holds no"),
-        (tmp_path / "x", "is not a"),
+        (tmp_path / "x", "does not exist"),
         ("gs://b", "local"),
     ]:
         with pytest.raises(UserError, match=message):
@@ -146,3 +146,11 @@ def test_a_spread_of_a_webcam_is_recorded_once(tmp_path, monkeypatch):
     indices = [int(name[8:-2]) for name in open_dataset(tmp_path).ids]
     assert indices == pytest.approx([10, 30, 50, 70, 90], abs=1)
     assert webcam.count < 110
+
+
+def test_the_command_prepares_a_real_video(ruda, samples, yunet, tmp_path):
+    options = [f"--input={samples}/videos/book.mkv", f"--detector={yunet}", f"--output={tmp_path}"]
+    ruda("prepare", "media", *options, "--count=4", "--size=64", "--field_of_view=70")
+    dataset = open_dataset(tmp_path)
+    assert dataset.ids == [f"book.mkv:{index}#0" for index in (13, 41, 68, 96)]
+    assert dataset[0]["image"].shape == (64, 64, 3)

@@ -222,6 +222,7 @@ class TestCalibration:
             ("1.5,5,5,", "line 11: frame must be a whole"),
             (",5,5,", "line 11 needs a frame"),
             ("1,five,5,", "line 11, column screen_x_px"),
+            ("1,1.820,5,", "line 11: the point in '1.820'"),
             ("1,5,5,b.avi", "line 11: --input has no file"),
         ],
     )

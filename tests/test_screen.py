@@ -94,6 +94,7 @@ def test_a_gaze_away_from_the_screen_has_no_pixel():
     ("pixels", "message"),
     [
         (np.tile(GRID[[0, 2, 6, 8]], (3, 1)), "at least 5"),
+        (GRID[:1], "at least 5"),
         (np.linspace((0, 0), (1900, 1000), 9).round(), "one line"),
     ],
 )

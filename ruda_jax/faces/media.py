@@ -185,21 +185,26 @@ Recording = Photo | Video | Webcam
 Media = str | int | os.PathLike[str]
 
 
-def find_media(media: Media, seconds: float | None = None) -> list[Recording]:
+def find_media(
+    media: Media, seconds: float | None = None, usual_seconds: float | None = None
+) -> list[Recording]:
     """The recordings in a file, in a folder and all below it, or at a webcam's number.
 
     Args:
-      seconds: how long a webcam records.
+      seconds: how long a webcam records. It is refused for files.
+      usual_seconds: how long it records otherwise; by default, without end.
     """
     if files.is_remote(str(media)):
         raise UserError(f"photos and videos must be local. Download or mount {media}.")
     path = pathlib.Path(str(media)).expanduser()
     if isinstance(media, int) or (re.fullmatch(r"\d\d?", str(media)) and not path.exists()):
-        return [Webcam(int(str(media)), seconds)]
+        return [Webcam(int(str(media)), seconds or usual_seconds)]
+    if seconds:
+        raise UserError(f"--seconds is for a webcam, and {media} is not one. Leave it out.")
     if path.is_file():
         return [_recording(path, path.name)]
-    if not path.is_dir():
-        raise UserError(f"{path} is not a photo, a video, a folder or a webcam's number.")
+    if media == "" or not path.is_dir():
+        raise UserError(f"'{media}' does not exist as a file or folder. Check the path.")
     below = (file.relative_to(path) for file in path.rglob("*") if file.is_file())
     names = [name for name in below if not any(part.startswith(".") for part in name.parts)]
     names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name)))

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import pathlib
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import cv2
@@ -83,6 +84,8 @@ def _sink(recording: Recording, path: str) -> Iterator[Callable[[np.ndarray], ob
         return
     writer, codec = cv2.VideoWriter(), cv2.VideoWriter.fourcc(*_CODECS[suffix])
     rate, absolute = round(recording.rate, 2), str(pathlib.Path(path).absolute())
+    if re.search("[\\udc80-\\udcff]", absolute):  # OpenCV crashes on bytes that are not UTF-8.
+        raise UserError(f"no video can be written at {absolute!r}. Rename that folder.")
 
     def write(image: np.ndarray) -> None:
         size = image.shape[1], image.shape[0]

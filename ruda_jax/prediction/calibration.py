@@ -4,6 +4,8 @@ import collections
 import logging
 import os
 import pathlib
+import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -133,7 +135,7 @@ def _read_points(
 
 def _spellings(name: str) -> list[str]:
     """A relative path and its shorter endings, in any case, as typed or as `predict` writes it."""
-    parts = name.replace("\\", "/").casefold().split("/")
+    parts = unicodedata.normalize("NFC", name).replace("\\", "/").casefold().split("/")
     endings = ["/".join(parts[start:]) for start in range(len(parts))]
     return [spelling for ending in endings for spelling in (ending, as_text(ending))]
 
@@ -149,6 +151,11 @@ def _named(row: Row, by_name: dict[str, set[Recording]]) -> Recording:
 
 
 def _point(row: Row, is_photo: bool) -> _Point:
+    for text in (row.cells[column] for column in _POINT):
+        if re.fullmatch(r"[1-9]\.\d{3}", text):
+            raise UserError(
+                f"{row.where}: the point in {text!r} could mark thousands. Write whole pixels."
+            )
     x, y = (row.number(column) for column in _POINT)
     if max(abs(x), abs(y)) > _LARGEST_PIXEL:
         raise UserError(f"{row.where}: ({x:g}, {y:g}) is not a pixel on a screen. Correct it.")

@@ -30,6 +30,7 @@ _SCREEN = ["screen_x_px", "screen_y_px"]
 
 def as_text(name: str) -> str:
     """Spreadsheets run a cell that starts like a formula, unless an apostrophe comes first."""
+    name = name.replace("\r", "\\r")  # It would start a new row.
     return f"'{name}" if name.lstrip().startswith(tuple("=+-@'")) else name
 
 
@@ -85,7 +86,7 @@ def writing(path: epath.PathLike, columns: Sequence[str]) -> Iterator[Callable[[
             files.refuse_existing(path)
             binary = stack.enter_context(stack.enter_context(files.atomic(path)).open("wb"))
             file = stack.enter_context(io.TextIOWrapper(binary, "utf-8", "backslashreplace", ""))
-        writer = csv.DictWriter(file, columns)
+        writer = csv.DictWriter(file, columns, lineterminator="\n")
         writer.writeheader()
 
         def write(row: Row) -> None:
