@@ -1,12 +1,15 @@
 """ONNX export. It runs in this process, since jax2onnx takes seconds to load."""
 
 import dataclasses
+import functools
 import importlib.util
 import json
+import runpy
 import sys
 
 import numpy as np
 import pytest
+from absl import flags
 from random_weights import random_faces, random_model
 
 from ruda_jax import models
@@ -84,9 +87,14 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
 
 
 @needs_extra
-@pytest.mark.peers
-def test_the_command(ruda, tmp_path):
+def test_the_command(tmp_path, monkeypatch, capsys):
+    options = flags.FlagValues()  # Other verbs define the same names in the global table.
+    define = functools.partial(flags.DEFINE_string, flag_values=options)
+    monkeypatch.setattr(flags, "DEFINE_string", define)
+    main = runpy.run_module("ruda_jax.cli.export")["main"]
     models.save(random_model(NETWORK), tmp_path / "model")
-    result = ruda("export", f"--model={tmp_path}", f"--output={tmp_path}/new/gaze.onnx")
-    assert "[batch, 16, 16, 3]" in result.stdout
+
+    main(options(["export", f"--model={tmp_path}", f"--output={tmp_path}/new/gaze.onnx"]))
+
+    assert "[batch, 16, 16, 3]" in capsys.readouterr().out
     assert (tmp_path / "new/gaze.onnx").stat().st_size > 1000
