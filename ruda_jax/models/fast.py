@@ -119,8 +119,22 @@ def _shift(x: Array, down: int, right: int, fill: float) -> Array:
 
 @jax.custom_jvp
 def relu(x: Array) -> Array:
-    """Takes its gradient from the output, so the input need never be stored."""
+    """Takes its gradient from the output, so that cuDNN can fuse it and never store the input."""
     return jnp.maximum(x, 0)
 
 
-relu.defjvps(lambda tangent, output, _: jnp.where(output > 0, tangent, 0))
+# XLA would rewrite `output > 0` as a test of the input.
+relu.defjvps(lambda tangent, output, _: jnp.where(output != 0, tangent, 0))
+
+
+@jax.custom_jvp
+def add_bias(x: Array, bias: Array) -> Array:
+    """Adds in the type of `x`, which cuDNN can fuse, but sums the bias's gradient in float32."""
+    return x + bias.astype(x.dtype)
+
+
+@add_bias.defjvp
+def _add_bias_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    return add_bias(*primals), (tangents[0] + tangents[1]).astype(primals[0].dtype)

@@ -14,7 +14,7 @@ _EPSILON = 1e-5
 
 
 class ConvNorm(nn.Module):
-    """PyTorch's `Conv2d` without bias, then its `BatchNorm2d`, then a max-pool if `pool`.
+    """PyTorch's `Conv2d` without bias, its `BatchNorm2d`, and if asked a ReLU and a max-pool.
 
     Attributes:
       train: normalise by the batch's statistics and update the running ones.
@@ -24,6 +24,7 @@ class ConvNorm(nn.Module):
     features: int
     size: int
     stride: int = 1
+    relu: bool = False
     pool: bool = False
     train: bool = False
     backend: fast.Backend = fast.Backend()
@@ -43,7 +44,8 @@ class ConvNorm(nn.Module):
         if not self.train:  # Frozen statistics fold into the kernel, which saves a pass.
             gain = scale * jax.lax.rsqrt(running_var.value + _EPSILON)
             _, y = self._convolve(x, kernel * gain)
-            return y + (bias - running_mean.value * gain).astype(y.dtype)
+            y = fast.add_bias(y, bias - running_mean.value * gain)
+            return fast.relu(y) if self.relu else y
 
         # Pooling first leaves a quarter of the pixels to normalise. It commutes with a positive
         # gain, so the sign of the scale moves into the kernel.
@@ -54,7 +56,8 @@ class ConvNorm(nn.Module):
         running_mean.value = _MOMENTUM * running_mean.value + (1 - _MOMENTUM) * mean * sign
         running_var.value = _MOMENTUM * running_var.value + (1 - _MOMENTUM) * unbiased_var
         gain = scale * sign * jax.lax.rsqrt(var + _EPSILON)
-        return (y * gain + (bias - mean * gain)).astype(y.dtype)
+        y = (y * gain + (bias - mean * gain)).astype(y.dtype)
+        return nn.relu(y) if self.relu else y
 
     def _convolve(self, x: Array, kernel: Array) -> tuple[Array, Array]:
         """The output before and after any pooling."""

@@ -18,7 +18,7 @@ class BasicBlock(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, mask: Array | None) -> Array:
-        y = relu(self.conv(self.features, 3, self.stride, name="conv1")(x, mask))
+        y = self.conv(self.features, 3, self.stride, relu=True, name="conv1")(x, mask)
         y = self.conv(self.features, 3, name="conv2")(y, mask)
         if self.stride > 1:
             x = self.conv(self.features, 1, self.stride, name="shortcut")(x, mask)
@@ -32,8 +32,8 @@ class Bottleneck(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, mask: Array | None) -> Array:
-        y = relu(self.conv(self.features, 1, name="conv1")(x, mask))
-        y = relu(self.conv(self.features, 3, self.stride, name="conv2")(y, mask))
+        y = self.conv(self.features, 1, relu=True, name="conv1")(x, mask)
+        y = self.conv(self.features, 3, self.stride, relu=True, name="conv2")(y, mask)
         y = self.conv(4 * self.features, 1, name="conv3")(y, mask)
         if x.shape != y.shape:
             x = self.conv(4 * self.features, 1, self.stride, name="shortcut")(x, mask)
@@ -73,7 +73,7 @@ class ResNet(nn.Module):
         """Returns the head's outputs and the pooled features; see `ConvNorm` for the options."""
         block, depths = ARCHITECTURES[self.architecture]
         conv = functools.partial(ConvNorm, train=train, backend=self.backend)
-        x = relu(conv(self.width, 7, 2, pool=True, name="stem")(images, mask))
+        x = conv(self.width, 7, 2, pool=True, relu=True, name="stem")(images, mask)
         for stage, depth in enumerate(depths):
             for index in range(depth):
                 stride = 2 if stage > 0 and index == 0 else 1
