@@ -3,6 +3,9 @@
 usage: ruda adapt --config=C --config.target=DIR --model=M --workdir=W
 
 The target is a prepared dataset, a video, a folder of photos or videos, or a webcam's number.
+--config.adapt.method may also be adda, dagen, gazeadv, gaze360 or rsd, which read --config.source
+too, or a Python file of your own.
+
 If a run is interrupted, the same command resumes it.
 """
 
@@ -31,16 +34,18 @@ def main(argv: list[str]) -> None:
     config = config_flag.resolve(_CONFIG.value, argv)
 
     from ruda_jax import models, training
+    from ruda_jax.experiments import comparisons
     from ruda_jax.training import devices
 
     devices.set_up()
+    method = comparisons.find(config.adapt.method)
     model = models.load(_MODEL.value)
     if not config.target or media_flags.is_dataset(config.target):
         media_flags.refuse_for("a prepared dataset", _SECONDS)
     else:
         # Twice as many as adaptation draws, so that some stay unseen.
         config.target = _prepare(config.target, 2 * config.adapt.images, model)
-    training.adapt(config, _WORKDIR.value, model)
+    training.adapt(config, _WORKDIR.value, model, method)
 
 
 def _prepare(media: str, count: int, model: "Model") -> str:

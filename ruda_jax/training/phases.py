@@ -1,6 +1,7 @@
 """The two phases of RUDA, from a config to a saved model."""
 
 import dataclasses
+import functools
 import logging
 import math
 import os
@@ -10,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 from etils import epath
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FrozenConfigDict
 
 from ruda_jax import configs, files
 from ruda_jax.data import Dataset
@@ -31,8 +32,9 @@ def train(config: ConfigDict, workdir: epath.PathLike, model: Model | None = Non
     """
     configs.validate(config)
     source = selection.configured_dataset(config, "source")
-    steps = _step_count(config.train, source)
-    method = methods.named(methods.TRAINING, config.train, "train")(config.train, steps)
+    steps = step_count(config.train, len(source))
+    factory = methods.named(methods.TRAINING, config.train, "train")
+    method = _method(factory, FrozenConfigDict(config.train), steps)
     model = model or _new_model(config)
     selection.report_differences(model, source)
     model = dataclasses.replace(model, crop=source.crop)
@@ -40,20 +42,26 @@ def train(config: ConfigDict, workdir: epath.PathLike, model: Model | None = Non
     return _run("train", method, model, {"source": source}, steps, config, workdir, notes)
 
 
-def adapt(config: ConfigDict, workdir: epath.PathLike, model: Model) -> Model:
+def adapt(
+    config: ConfigDict,
+    workdir: epath.PathLike,
+    model: Model,
+    factory: methods.MethodFactory | None = None,
+) -> Model:
     """Adapts `model` to faces drawn from `config.target`, and writes `workdir/model`.
 
     No label of the target is read. The model's history lists the faces used under `ids`.
+    `factory` makes a method other than the paper's; see `experiments.comparisons.find`.
     """
     configs.validate(config)
     target = selection.configured_dataset(config, "target")
     selection.report_differences(model, target)
     if len(target) < config.adapt.images:
         logger.warning(f"{target.path} has only {len(target)} faces, so all of them are used.")
-    drawn = np.random.default_rng(config.seed).permutation(len(target))[: config.adapt.images]
-    faces = target.select(np.sort(drawn))
-    steps = _step_count(config.adapt, faces)
-    method = methods.named(methods.ADAPTATION, config.adapt, "adapt")(config.adapt, steps)
+    faces = draw(target, config)
+    steps = step_count(config.adapt, len(faces))
+    factory = factory or methods.named(methods.ADAPTATION, config.adapt, "adapt")
+    method = _method(factory, FrozenConfigDict(config.adapt), steps)
     datasets = {"target": faces}
     if "source" in method.batch_sizes:
         datasets["source"] = selection.configured_dataset(config, "source")
@@ -75,6 +83,7 @@ def _run(
     run = {
         "action": action,
         **config[action].to_dict(),
+        **({"method_code": method.code} if method.code else {}),
         "steps": steps,
         "seed": config.seed,
         "precision": config.precision,
@@ -117,8 +126,20 @@ def _finished_model(folder: epath.Path, start: Model, precision: str) -> Model:
     return dataclasses.replace(model, variables=variables, history=history, precision=precision)
 
 
-def _step_count(settings: ConfigDict, dataset: Dataset) -> int:
-    return settings.steps or math.ceil(settings.epochs * len(dataset) / settings.batch_size)
+def step_count(settings: ConfigDict, faces: int) -> int:
+    return settings.steps or math.ceil(settings.epochs * faces / settings.batch_size)
+
+
+def draw(target: Dataset, config: ConfigDict) -> Dataset:
+    """The faces that adaptation learns from."""
+    drawn = np.random.default_rng(config.seed).permutation(len(target))[: config.adapt.images]
+    return target.select(np.sort(drawn))
+
+
+@functools.lru_cache(maxsize=1)
+def _method(factory: methods.MethodFactory, settings: FrozenConfigDict, steps: int) -> Method:
+    """Runs that differ only in seed, data or weights get one method, and so one compiled step."""
+    return factory(settings, steps)
 
 
 def _new_model(config: ConfigDict) -> Model:

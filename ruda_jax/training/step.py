@@ -1,6 +1,7 @@
 """The one training step. A `Method` supplies the loss; the step does all the rest."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -109,7 +110,7 @@ class Loss(NamedTuple):
     batch_stats: Any = None
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Method:
     """A way to train.
 
@@ -118,18 +119,24 @@ class Method:
       batch_sizes: the batches that it reads, by name.
       optimizer: updates `{"network": ..., "extra": ...}`.
       ema: the teacher's momentum, alpha of Eq. 8. Without it, the teacher is the student.
-      extra: initial parameters of the method's own, such as a discriminator's.
+      extra: makes parameters of the method's own, such as a discriminator's, from a key and the
+        number of pooled features.
+      code: identifies a user's file, so that an edited method never resumes the old one's run.
     """
 
     loss: Callable[[Context, Batches], Loss]
     batch_sizes: Mapping[str, int]
     optimizer: optax.GradientTransformation
     ema: float | None = None
-    extra: Any = None
+    extra: Callable[[Array, int], Any] | None = None
+    code: str | None = None
 
 
 def initial_state(method: Method, variables: Variables, seed: int, mesh: Mesh) -> TrainState:
-    params = {"network": variables["params"], "extra": method.extra}
+    params = {"network": variables["params"], "extra": None}
+    if method.extra:
+        features = len(variables["params"]["head"]["kernel"])
+        params["extra"] = jax.jit(method.extra, static_argnums=1)(jax.random.key(seed), features)
     state = TrainState(
         step=np.int32(0),  # type: ignore[arg-type]
         seed=np.uint32(seed),  # type: ignore[arg-type]
@@ -141,6 +148,7 @@ def initial_state(method: Method, variables: Variables, seed: int, mesh: Mesh) -
     return sharding.replicate(state, mesh)
 
 
+@functools.lru_cache(maxsize=1)
 def make_step(
     method: Method, network: Network, backend: Backend, mesh: Mesh, rotation: str = "gather"
 ) -> Any:
