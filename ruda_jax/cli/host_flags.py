@@ -2,7 +2,9 @@
 
 import contextlib
 import logging
+import os
 import re
+import sys
 from collections.abc import Iterator
 
 from absl import flags
@@ -36,6 +38,9 @@ def joined() -> Iterator[None]:
 
     from ruda_jax.training import hosts
 
+    # Gloo, which links CPUs, chats on stdout, where it would spoil --json.
+    sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
     with hosts.joined(coordinator, count, index):
         if not hosts.is_leader():
             logging.getLogger("ruda_jax").setLevel(logging.WARNING)

@@ -45,6 +45,10 @@ def run(verb: str, module: ModuleType, arguments: list[str]) -> None:
     except KeyboardInterrupt as stop:
         print(f"ruda {verb}: {str(stop) or 'interrupted.'}", file=sys.stderr)
         sys.exit(stop.status if isinstance(stop, Interrupted) else 130)
+    except Exception as error:
+        if not type(error).__module__.startswith(("gcsfs", "google.auth")):  # Slow to import.
+            raise
+        sys.exit(f"ruda {verb}: Cloud Storage failed ({error}). Check the path and your login.")
 
 
 def _help(module: ModuleType) -> str:
@@ -62,6 +66,7 @@ def _show_our_messages() -> None:
     """Prints the library's log as plain lines, and keeps other libraries to warnings."""
     logging.getLogger().setLevel(logging.WARNING)
     logging.getLogger("absl").setLevel(logging.ERROR)
+    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # It logs each error that it raises.
     logger = logging.getLogger("ruda_jax")
     logger.setLevel(logging.INFO)
     logger.addHandler(logging.StreamHandler())

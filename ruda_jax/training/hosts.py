@@ -24,7 +24,7 @@ from ruda_jax.training.interrupts import SIGNALS, Deferral
 logger = logging.getLogger(__name__)
 
 _POLL_S = 0.25
-_FAREWELL_MS = 10_000  # How long a failed run waits for every host to have shown the message.
+_FAREWELL_MS = 5_000  # How long a failed run waits for every host to have shown the message.
 _FOREVER_MS = 2**31 - 1  # A host may be copying a large dataset. JAX notices one that is dead.
 LOST = "lost contact with another host. Start the same command on every host to resume."
 _exchanges = itertools.count()
@@ -90,6 +90,7 @@ def _initialize(coordinator: str | None, count: int | None, index: int | None) -
     # That service would take SIGTERM for itself, and it knows nothing of Ctrl-C.
     jax.config.update("jax_enable_preemption_service", False)
     logger.info("Waiting for the other hosts.")
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's would wait for them too.
     try:
         jax.distributed.initialize(
             coordinator,
@@ -104,6 +105,13 @@ def _initialize(coordinator: str | None, count: int | None, index: int | None) -
             "--distributed found no Cloud TPU, Slurm or Open MPI job. Name the hosts yourself with "
             "--coordinator, --hosts and --host_index."
         ) from None
+    except jax.errors.JaxRuntimeError as error:
+        raise UserError(
+            f"the hosts could not join ({error}). --coordinator must be an address of host 0 with "
+            "a free port."
+        ) from None
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _store() -> Any:

@@ -38,9 +38,8 @@ def claim(workdir: epath.Path, run: dict[str, Any], config: ConfigDict) -> Itera
         else:
             files.write_json(workdir / "run.json", {"format_version": FORMAT_VERSION, **run})
             files.write_json(workdir / "config.json", config.to_dict())
-        for leftover in [*workdir.glob(".partial-*"), *workdir.glob("model/.partial-*")]:
-            if not leftover.is_dir():
-                leftover.unlink()
+        for leftover in workdir.glob("model/.partial-*"):  # Of a run killed at its very end.
+            leftover.unlink()
         yield check
 
 
