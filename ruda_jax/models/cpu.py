@@ -76,7 +76,8 @@ def _direct_backward(stride: int, saved: tuple[Array, ...], gradient: Array) -> 
             x, kernel, (stride, stride), ((1, 1), (1, 1)), dimension_numbers=layout
         )
 
-    return *jax.linear_transpose(native, x)(gradient), kernel_gradient.reshape(kernel.shape)
+    (input_gradient,) = jax.linear_transpose(native, x)(gradient)
+    return input_gradient, kernel_gradient.reshape(kernel.shape)
 
 
 direct.defvjp(_direct_forward, _direct_backward)

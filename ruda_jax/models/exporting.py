@@ -1,20 +1,15 @@
 """Writes a model as ONNX, through jax2onnx, once ONNX Runtime has agreed with JAX on it."""
 
 import dataclasses
-import functools
 import importlib.util
 import json
 import pathlib
 import tempfile
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
-from unittest import mock
+from typing import TYPE_CHECKING
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from etils import epath
-from flax import linen as nn
 from jax import Array
 
 from ruda_jax import files
@@ -70,8 +65,7 @@ def _convert(model: Model) -> "onnx.ModelProto":
     import jax2onnx
 
     def gaze(faces: Array) -> Array:
-        with mock.patch.object(nn, "max_pool", functools.partial(_pad_then_pool, nn.max_pool)):
-            return model.network.apply(model.variables, faces, Backend())[0]
+        return model.network.apply(model.variables, faces, Backend())[0]
 
     size = model.network.image_size
     return jax2onnx.to_onnx(
@@ -82,14 +76,6 @@ def _convert(model: Model) -> "onnx.ModelProto":
         input_names=[_INPUT],
         output_names=[_OUTPUT],
     )
-
-
-def _pad_then_pool(
-    pool: Callable[..., Array], x: Array, window_shape: Any, strides: Any, padding: Any
-) -> Array:
-    """Stands in for jax2onnx's `max_pool`, which silently drops explicit padding."""
-    padded = jnp.pad(x, ((0, 0), *padding, (0, 0)), constant_values=-np.inf)
-    return pool(padded, window_shape=window_shape, strides=strides)
 
 
 def _simplified(exported: "onnx.ModelProto") -> "onnx.ModelProto":
