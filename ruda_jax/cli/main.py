@@ -15,6 +15,7 @@ VERBS = {
     "calibrate": ("calibrate", "fit a person's gaze to a screen"),
     "import": ("import_weights", "turn ETH-XGaze, ptgaze or L2CS-Net weights into a model"),
     "export": ("export", "write a model as ONNX"),
+    "reproduce": ("reproduce", "run the paper's tables, and write a report"),
 }
 
 

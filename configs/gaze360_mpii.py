@@ -1,0 +1,15 @@
+"""The paper's task from Gaze360 to MPIIFaceGaze, with ResNet-18.
+
+For Table 1's other backbone, add --config.model.architecture=resnet50.
+"""
+
+from ml_collections import ConfigDict
+
+from ruda_jax.configs import paper
+
+
+def get_config() -> ConfigDict:
+    config = paper.get_config()
+    config.source, config.source_split = "data/gaze360", "train"
+    config.target = "data/mpii"
+    return config

@@ -1,0 +1,1 @@
+"""The paper's tables: what they need, running it, and the report."""
