@@ -38,10 +38,13 @@ def main(argv: list[str]) -> None:
         raise UserError("give only one of --data, --rendered and a config's source and target.")
     rendered = _RENDERED.value or (_CONFIG.value == "demo" and not _DATA.value)
 
-    from ruda_jax.experiments.reproduction import estimate, plan, running, tables
+    from ruda_jax.experiments.reproduction.tables import tables
+
+    names = _table_names(list(tables(config)))  # Before the slow imports.
+
+    from ruda_jax.experiments.reproduction import estimate, plan, running
     from ruda_jax.training import devices
 
-    names = _table_names(list(tables.tables(config)))
     devices.set_up()
     study = plan.open_study(
         config,

@@ -12,7 +12,7 @@ from ruda_jax.experiments.reproduction.results import Filled
 from ruda_jax.experiments.reproduction.tables import Table
 from ruda_jax.prediction.table import as_text
 
-_TITLE = "RUDA's tables, reproduced with ruda_jax"
+_TITLE = "The RUDA paper's experiments, run by ruda_jax"
 _LATEX = str.maketrans(
     {
         **{symbol: f"\\{symbol}" for symbol in "#$%&_{}"},
@@ -63,12 +63,18 @@ def _latex(tables: list[Filled], notes: list[str]) -> str:
 
     lines = [f"{text(note)}\n" for note in notes]
     for filled in tables:
-        grid = filled.grid()
-        heading, *rows = (" & ".join(map(text, row)) + r" \\" for row in grid)
+        names, *body = filled.grid()
+        # Tasks take two lines, so that all four fit across a page.
+        stacked = ["\\\\".join(map(text, re.split("(?=→)", name))) for name in names]
+        grid = [
+            [rf"\shortstack[r]{{{name}}}" for name in stacked],
+            *([*map(text, r)] for r in body),
+        ]
+        heading, *rows = (" & ".join(row) + r" \\" for row in grid)
         lines += [
-            r"\begin{table*}\centering\small",
-            rf"\caption{{The paper's {text(filled.title)}}}",
-            rf"\begin{{tabular}}{{l{'r' * (len(grid[0]) - 1)}}}",
+            r"\begin{table*}\centering\footnotesize\setlength\tabcolsep{4pt}",
+            rf"\caption{{After the paper's {text(filled.title)}}}",
+            rf"\begin{{tabular}}{{l{'r' * (len(names) - 1)}}}",
             *(r"\hline", heading, r"\hline", *rows, r"\hline"),
             r"\end{tabular}",
             "\\end{table*}\n",

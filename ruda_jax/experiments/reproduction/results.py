@@ -83,7 +83,7 @@ def notes(study: Study) -> Iterator[str]:
         f"Each source model is trained once. Adaptation is repeated with {study.seeds} "
         f"seed{'s' * (study.seeds > 1)}; a cell gives their mean ± standard deviation. Each seed "
         f"draws its own {study.config.adapt.images:,} target faces (five times as many for ADDA "
-        "and DAGEN, and never more than half), and its error leaves those faces out."
+        "and DAGEN), or half of the target if that is fewer, and its error leaves those faces out."
     )
     model = study.config.model
     second = recipe.resnet50(model).get("width", model.width)
