@@ -2,18 +2,21 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
 import time
 
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 import tiny
 
 from ruda_jax import models
 
 PAPER = {"train__batch_size": 80, "train__views": 5}
+STEPS = 4
 
 
 def cluster(folder, function, arguments, devices=1):
@@ -39,12 +42,12 @@ def whole_job(folder, changes):
     """Trains and adapts, asks for the finished model again, and evaluates that."""
     from ruda_jax import data, training
 
-    config = tiny.config(**changes)
-    trained = training.train(config, folder / "train", models.load(tiny.MODEL))
-    training.adapt(config, folder / "adapt", trained)
-    result = training.evaluate(
-        training.adapt(config, folder / "adapt", trained), data.open_dataset(tiny.FACES)
-    )
+    steps = {"train__steps": STEPS, "adapt__steps": STEPS, "checkpoints_kept": STEPS}
+    config, start = tiny.config(checkpoint_every=1, **steps, **changes), models.load(tiny.MODEL)
+    training.train(config, folder / "train", start)
+    training.adapt(config, folder / "adapt", start)
+    finished = training.train(config, folder / "train", start)
+    result = training.evaluate(finished, data.open_dataset(tiny.FACES))
     print("\n" + json.dumps({**vars(result), "predictions": result.predictions.tolist()}))
 
 
@@ -58,7 +61,14 @@ def whole_job_on_host(place, arguments):
 def outcome(process, folder):
     assert process.wait() == 0, process.stderr
     losses = tiny.logged(folder / "train") + tiny.logged(folder / "adapt")
-    return {**json.loads(process.stdout.splitlines()[-1]), "losses": losses}
+    gradients = [first_gradient(folder / phase) for phase in ("train", "adapt")]
+    return {**json.loads(process.stdout.splitlines()[-1]), "losses": losses, "gradients": gradients}
+
+
+def first_gradient(workdir):
+    """After one step, Adam's first moment is half of the gradient."""
+    arrays = ocp.PyTreeCheckpointer().restore(workdir / "checkpoints" / "1" / "state")
+    return 2 * np.concatenate([arrays[name].ravel() for name in sorted(arrays) if ".mu." in name])
 
 
 def on_devices(folder, devices, changes):
@@ -67,10 +77,15 @@ def on_devices(folder, devices, changes):
 
 def assert_same(ours, reference):
     assert ours["count"] == reference["count"] == tiny.COUNT
-    assert len(ours["losses"]) == 12
-    for name in "losses", "predictions", "mean_error_deg":
+    assert len(ours["losses"]) == 2 * STEPS
+    for gradient, expected in zip(ours["gradients"], reference["gradients"], strict=True):
+        error = np.linalg.norm(gradient - expected) / np.linalg.norm(expected)
+        print("gradients differ by", error)
+        assert error < 1e-3
+    # Adam turns the rounding of a gradient near zero into a whole step of 1e-4.
+    for name, tolerance in {"losses": 1e-4, "predictions": 1e-3, "mean_error_deg": 1e-2}.items():
         print(name, "differ by", np.abs(np.subtract(ours[name], reference[name])).max())
-        np.testing.assert_allclose(ours[name], reference[name], atol=2e-4)
+        np.testing.assert_allclose(ours[name], reference[name], atol=tolerance)
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +107,24 @@ def test_simulated_devices_match_one(devices, one_device, tmp_path):
 @pytest.mark.parametrize("devices", [4, 8, 16, 32])
 def test_the_papers_batches_fit_any_slice(devices, one_device_paper, tmp_path):
     assert_same(on_devices(tmp_path, devices, PAPER), one_device_paper)
+
+
+def print_views_per_device():
+    from ruda_jax.training import methods, sharding, step
+
+    model, mesh = models.load(tiny.MODEL), sharding.all_devices()
+    method = methods.cgda(tiny.config().adapt, STEPS)
+    function = step.make_step(method, model.network, sharding.backend_for(mesh, "auto"), mesh)
+    batches = {"target": {"image": np.zeros((16, 16, 16, 3), np.uint8)}}
+    lowered = function.lower(step.initial_state(method, model.variables, 0, mesh), batches)
+    print(*set(re.findall(r"f32\[(\d+),4,4,4\]", lowered.compile().as_text())))
+
+
+@pytest.mark.skipif(not tiny.LONG, reason="RUDA_LONG=1 runs it")
+def test_each_device_computes_only_its_own_views(tmp_path):
+    process = tiny.Process(tmp_path, print_views_per_device, devices=8)
+    assert process.wait() == 0, process.stderr
+    assert "25" in process.stdout.split() and "200" not in process.stdout.split()
 
 
 def test_two_hosts_match_one_and_need_no_shared_disk(one_device, tmp_path):
@@ -118,9 +151,9 @@ def test_two_slurm_tasks_print_one_evaluation(tmp_path):
     assert not second.stdout
 
 
-def start_long_run(folder):
+def start_long_run(folder, count=2):
     arguments = tiny.command("train", folder / "run", train__steps=10**6)
-    hosts = cluster(folder, ruda, [arguments] * 2)
+    hosts = cluster(folder, ruda, [arguments] * count)
     lines = folder / "run" / "metrics.jsonl"
     before = len(tiny.logged(lines.parent)) if lines.exists() else 0
     while not (lines.exists() and lines.read_text().count("\n") > before):
@@ -141,6 +174,10 @@ def test_a_signal_to_one_host_saves_and_a_killed_host_ends_the_other(tmp_path):
     assert (first.wait(), second.wait()) == (1, -signal.SIGKILL), first.stderr
     assert f"Resuming from step {step:,}." in first.stderr
     assert "lost contact with another host" in first.stderr
+
+    (alone,) = start_long_run(tmp_path, count=1)
+    alone.signal(signal.SIGINT)
+    assert alone.wait() == 130 and f"Resuming from step {step:,}." in alone.stderr
     losses = tiny.logged(tmp_path / "run")
     arguments = tiny.command("train", tmp_path / "unbroken", train__steps=len(losses))
     assert tiny.Process(tmp_path, ruda, (), arguments).wait() == 0

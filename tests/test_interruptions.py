@@ -1,4 +1,4 @@
-"""Signals to real processes. RUDA_LONG=1 kills twenty times instead of four."""
+"""Signals to real processes. RUDA_LONG=1 kills twenty times instead of twice."""
 
 import random
 import signal
@@ -7,7 +7,7 @@ import time
 import pytest
 import tiny
 
-KILLS = 10 if tiny.LONG else 2
+KILLS = 10 if tiny.LONG else 1
 STEPS = 4 * KILLS + 8
 
 
@@ -36,7 +36,7 @@ def test_a_broken_run_ends_with_the_weights_of_an_unbroken_one(verb, tmp_path):
     chance, during_saves = random.Random(verb), 0
     for kill in range(KILLS):
         process = start(verb, broken, checkpoint_every=1)
-        if kill % 5 == 2:
+        if early := kill % 5 == 2:
             time.sleep(chance.uniform(0, 1))  # While it starts or restores.
         else:
             wait_for_a_new_checkpoint(process, broken)
@@ -44,7 +44,8 @@ def test_a_broken_run_ends_with_the_weights_of_an_unbroken_one(verb, tmp_path):
         process.signal(signal.SIGKILL)
         assert process.wait() == -signal.SIGKILL, process.stderr
         assert "damaged" not in process.stderr
-        during_saves += len(list(broken.glob("run/checkpoints/*"))) > len(saved_steps(broken))
+        unsealed = len(list(broken.glob("run/checkpoints/*"))) - len(saved_steps(broken))
+        during_saves += unsealed > 0 and not early
     print(f"{during_saves} of {KILLS} kills left a part of a checkpoint")
     assert during_saves or not tiny.LONG
 

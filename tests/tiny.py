@@ -5,12 +5,14 @@ add a set beside the old ones, which later releases must still open.
 """
 
 import atexit
+import contextlib
 import json
 import multiprocessing
 import os
 import pathlib
 import shutil
 import sys
+import tempfile
 
 FIXTURES = pathlib.Path(__file__).parent / "fixtures"
 FACES, MODEL = FIXTURES / "v1" / "faces", FIXTURES / "v1" / "model"
@@ -132,15 +134,13 @@ def ruda(*arguments):
     main()
 
 
-def write_fixtures(folder):
+def write_fixtures():
     """Rendered faces, a model trained on them, and an adaptation killed before its model."""
     import numpy as np
 
     from ruda_jax import data, training
     from ruda_jax.data_prep import synthetic
 
-    folder.mkdir(parents=True)
-    os.chdir(folder)  # Relative paths keep this machine's out of the files.
     data.write_dataset(synthetic.source(count=COUNT, size=32), "faces")
     settings = config(source="faces", target="faces")
     model = training.train(settings, "training")
@@ -162,4 +162,7 @@ def write_fixtures(folder):
 
 
 if __name__ == "__main__":
-    write_fixtures(pathlib.Path(sys.argv[1]))
+    with tempfile.TemporaryDirectory() as scratch:  # Orbax notes where it wrote.
+        with contextlib.chdir(scratch):
+            write_fixtures()
+        shutil.copytree(scratch, sys.argv[1])

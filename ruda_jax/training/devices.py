@@ -1,4 +1,4 @@
-"""Process-wide settings that make runs faster. The command line applies them; importing does not."""
+"""Process-wide settings for speed. The command line applies them; importing does not."""
 
 import ctypes
 import os

@@ -61,8 +61,9 @@ def predict_dataset(model: Model, dataset: Dataset) -> Float[np.ndarray, "N 2"]:
     if jax.process_count() > 1:
         weights, faces = storage.fingerprint(model)[:16], dataset.fingerprint
         hosts.require_agreement({"model": weights, "data": faces, "precision": model.precision})
-    mesh, backend = sharding.all_devices(), Backend.default(model.precision)
-    batch_size = mesh.size * (32 if backend.platform == "cpu" else 256)
+    mesh = sharding.all_devices()
+    backend = sharding.backend_for(mesh, model.precision)
+    batch_size = mesh.size * (32 if jax.default_backend() == "cpu" else 256)
     step = make_predict_step(model.network, backend, mesh)
     variables = sharding.replicate(model.variables, mesh)
     batches = ordered_batches(

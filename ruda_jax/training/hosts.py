@@ -89,6 +89,10 @@ def joined(
 def _initialize(coordinator: str | None, count: int | None, index: int | None) -> None:
     # That service would take SIGTERM for itself, and it knows nothing of Ctrl-C.
     jax.config.update("jax_enable_preemption_service", False)
+    # The coordinator asks for no password, and by default it listens on every interface.
+    address = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator)
+    if address and index == 0:
+        _require_free(address)
     logger.info("Waiting for the other hosts.")
     handler = signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's would wait for them too.
     try:
@@ -97,21 +101,28 @@ def _initialize(coordinator: str | None, count: int | None, index: int | None) -
             count,
             index,
             cluster_detection_method="deactivate" if coordinator else None,
-            # The service asks for no password, and by default it listens on every interface.
-            coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator),
+            coordinator_bind_address=address,
         )
     except ValueError:
         raise UserError(
             "--distributed found no Cloud TPU, Slurm or Open MPI job. Name the hosts yourself with "
             "--coordinator, --hosts and --host_index."
         ) from None
-    except jax.errors.JaxRuntimeError as error:
-        raise UserError(
-            f"the hosts could not join ({error}). --coordinator must be an address of host 0 with "
-            "a free port."
-        ) from None
     finally:
         signal.signal(signal.SIGINT, handler)
+
+
+def _require_free(address: str) -> None:
+    """JAX crashes if it cannot listen."""
+    host, _, port = address.rpartition(":")
+    try:
+        family, _, _, _, place = socket.getaddrinfo(host.strip("[]"), port)[0]
+        socket.create_server(place, family=family).close()
+    except OSError as error:
+        raise UserError(
+            f"cannot listen on {address} ({error.strerror}). --coordinator must be an address of "
+            "host 0 with a free port."
+        ) from None
 
 
 def _store() -> Any:

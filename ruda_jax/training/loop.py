@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from ruda_jax.data import Dataset
 from ruda_jax.data.batches import shuffled_batches
 from ruda_jax.errors import Interrupted
-from ruda_jax.models import Backend, Model
+from ruda_jax.models import Model
 from ruda_jax.training import faults, hosts, sharding
 from ruda_jax.training.checkpoints import Checkpoints
 from ruda_jax.training.interrupts import Deferral
@@ -41,7 +41,8 @@ def fit(
 
     SIGTERM and Ctrl-C save the step in hand, then raise `Interrupted`.
     """
-    mesh, backend = sharding.all_devices(), Backend.default(config.precision)
+    mesh = sharding.all_devices()
+    backend = sharding.backend_for(mesh, config.precision)
     step_function = make_step(method, start.network, backend, mesh, config.rotation)
     with contextlib.ExitStack() as stack:
         checkpoints = stack.enter_context(

@@ -1,5 +1,6 @@
 """Data parallelism: the state is replicated, and every batch is split over all devices."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -7,11 +8,20 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from ruda_jax.models.fast import Backend
+
 
 def all_devices() -> Mesh:
     """Every device of every host, each host's together so that it reads one run of the batch."""
     devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
     return Mesh(np.array(devices), ("batch",))
+
+
+def backend_for(mesh: Mesh, precision: str) -> Backend:
+    """XLA cannot split the CPU's own convolutions: every device would compute the whole batch."""
+    backend = Backend.default(precision)
+    shared = backend.platform == "cpu" and mesh.size > 1
+    return dataclasses.replace(backend, platform="tpu") if shared else backend
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
