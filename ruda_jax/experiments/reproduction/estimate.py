@@ -19,6 +19,7 @@ from ruda_jax.training import faults, methods, phases, sharding, step
 _FORWARD = 1 / 3  # Of a pass forward and back.
 _OVERHEAD_S = 1.0  # Loading, checkpointing and saving.
 _TIMED_S = 1.0
+_MOST_ON_CPU = 96  # Larger batches are no faster there, and a plan should not exhaust memory.
 
 
 class Speed(NamedTuple):
@@ -74,12 +75,15 @@ def _program(run: Run) -> tuple[str, FrozenConfigDict, FrozenConfigDict]:
 
 @faults.advice(memory="Use more devices, or lower --config.train.batch_size.")
 def _measure(model: ConfigDict, config: ConfigDict) -> Speed:
-    """Times the baseline's step on blank faces."""
+    """Times a supervised step on as many blank faces as RAT has views."""
     network, mesh = (
         Network(model.architecture, model.width, model.image_size),
         sharding.all_devices(),
     )
-    method, count = methods.supervised(config.train, 1000), config.train.batch_size
+    count = config.train.batch_size * (1 + config.train.views)
+    if jax.default_backend() == "cpu":
+        count = min(count, _MOST_ON_CPU)
+    method = methods.supervised(ConfigDict({**config.train, "batch_size": count}), 1000)
     zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), network.shapes())
     state = step.initial_state(method, zeros, 0, mesh)
     rows = sharding.padded_size(count, mesh)
