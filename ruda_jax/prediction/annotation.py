@@ -30,7 +30,7 @@ def annotate(prediction: Prediction) -> np.ndarray:
         line, lettering = max(1, round(width / 120)), max(0.4, width / 300)
         label = str(face.id)
         if gaze.uncertainty_deg is not None:
-            label += f"  +-{gaze.uncertainty_deg:.1f} deg"
+            label += f"  spread {gaze.uncertainty_deg:.1f} deg"
         cv2.rectangle(image, (left, top), (left + width, top + height), colour, line)
         corner = (max(left, 0), max(top - 4 * line, round(25 * lettering)))
         cv2.putText(

@@ -12,7 +12,7 @@ from ruda_jax.models import Model
 from ruda_jax.resize import resize_face
 from ruda_jax.rotation import rotate_images
 
-THETAS = np.radians(np.linspace(-45, 45, 8, dtype=np.float32))
+THETAS = np.radians(np.linspace(-90, 90, 8, dtype=np.float32))  # The range of training.
 
 _spread = jax.jit(rotation_spread)
 
