@@ -46,6 +46,8 @@ _RULES: dict[str, Rule] = {
     "schedule": _one_of("constant", "cosine"),
     "betas": (lambda pair: len(pair) == 2 and all(0 <= b < 1 for b in pair), "two from 0 below 1"),
     "images": _COUNT,
+    "anchor": _between(0, 100),
+    "refresh": _between(0, 1),
     "ema": _between(0, 1),
     "log_every": _COUNT,
     "checkpoint_every": _COUNT,

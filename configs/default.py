@@ -13,11 +13,18 @@ def get_config() -> ConfigDict:
         phase.schedule = "cosine"
         phase.betas = (0.9, 0.99)
 
-    config.train.views = 2
-    config.train.epochs = 20  # With half the views, the paper's number of passes.
+    config.train.views = 1
+    config.train.max_angle_deg = 45.0
+    config.train.epochs = 30  # With a third of the views, the paper's number of passes.
     config.train.learning_rate = 6e-4
     config.train.degrade = 0.5
     config.train.ramp = (0.1, 0.4)
 
     config.adapt.views = 8
+    config.adapt.max_angle_deg = 30.0
+    config.adapt.learning_rate = 5e-5
+    config.adapt.ema = 1.0  # A teacher that follows the student follows it into collapse.
+    config.adapt.anchor = 0.1
+    config.adapt.refresh = 0.5
+    config.adapt.guard = True
     return config

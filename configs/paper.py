@@ -36,6 +36,14 @@ def get_config() -> ConfigDict:
     adapt.method = "cgda"
     adapt.images = 100  # Drawn at random from the target.
     adapt.ema = 0.99  # The teacher's momentum, alpha of Eq. 8.
+    adapt.anchor = 0.0  # The weight of a penalty on shrinking the predictions.
+    adapt.refresh = (
+        0.0  # The share of the first layers' BatchNorm statistics taken from the target.
+    )
+    # Turn faces no further than the model was trained to, and keep the starting weights if the
+    # evidence says that adapting did harm.
+    adapt.guard = False
+    adapt.report = True  # Gather that evidence even without the guard.
 
     # In steps. These three may change when a run is resumed.
     config.log_every = 50

@@ -32,6 +32,7 @@ SETTINGS = {
     "train.steps": 6,
     "adapt.images": 23,
     "adapt.steps": 6,
+    "adapt.report": False,
     "log_every": 1,
 }
 

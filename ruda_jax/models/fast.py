@@ -5,6 +5,7 @@ Every function equals its textbook form, which is what the `plain` platform gets
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,6 +18,9 @@ from ruda_jax.models import cpu
 
 # With fewer tiles, transforming the kernel costs more than Winograd's products save.
 _WINOGRAD_MIN_TILES = 8
+# Takes cuDNN's first repeatable algorithm for each convolution. By default XLA times them all,
+# the naive ones too, which takes far longer than a whole adaptation.
+_GPU_OPTIONS = {"xla_gpu_exclude_nondeterministic_ops": True, "xla_gpu_enable_triton_gemm": False}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +37,11 @@ class Backend:
         if precision == "auto":
             precision = "float32" if platform == "cpu" else "bfloat16"
         return cls(platform, jnp.dtype(precision))
+
+    def jit(self, function: Callable[..., Any], **options: Any) -> Any:
+        """`jax.jit`, with this platform's compiler options."""
+        compiler_options = _GPU_OPTIONS if self.platform == "gpu" else None
+        return jax.jit(function, compiler_options=compiler_options, **options)
 
 
 def convolve(x: Array, kernel: Array, stride: int, backend: Backend) -> Array:

@@ -9,7 +9,7 @@ from jax import Array
 
 from ruda_jax.models import fast
 
-_MOMENTUM = 0.9
+MOMENTUM = 0.9
 _EPSILON = 1e-5
 
 
@@ -53,8 +53,8 @@ class ConvNorm(nn.Module):
         unpooled, y = self._convolve(x, kernel * sign)
         mean, var, count = _moments(unpooled, mask)
         unbiased_var = var * count / jnp.maximum(count - 1, 1)
-        running_mean.value = _MOMENTUM * running_mean.value + (1 - _MOMENTUM) * mean * sign
-        running_var.value = _MOMENTUM * running_var.value + (1 - _MOMENTUM) * unbiased_var
+        running_mean.value = MOMENTUM * running_mean.value + (1 - MOMENTUM) * mean * sign
+        running_var.value = MOMENTUM * running_var.value + (1 - MOMENTUM) * unbiased_var
         gain = scale * sign * jax.lax.rsqrt(var + _EPSILON)
         y = (y * gain + (bias - mean * gain)).astype(y.dtype)
         return nn.relu(y) if self.relu else y

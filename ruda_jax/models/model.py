@@ -101,9 +101,9 @@ def _init(resnet: ResNet, seed: int) -> Variables:
     return dict(resnet.init(jax.random.key(seed), jnp.zeros((1, 32, 32, 3))))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def predict_step(network: Network, backend: Backend, variables: Variables, images: Array) -> Array:
-    return network.apply(variables, images, backend)[0]
+@functools.cache
+def _predict_step(network: Network, backend: Backend) -> Any:
+    return backend.jit(lambda variables, images: network.apply(variables, images, backend)[0])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -151,7 +151,7 @@ class Model:
         for start in range(0, len(images), batch_size):
             faces = [_fitted(face, size) for face in images[start : start + batch_size]]
             batch = np.stack(faces + faces[:1] * (batch_size - len(faces)))
-            predictions = predict_step(self.network, backend, self._on_device, batch)
+            predictions = _predict_step(self.network, backend)(self._on_device, batch)
             gaze[start : start + batch_size] = np.asarray(predictions)[: len(faces)]
         return gaze
 

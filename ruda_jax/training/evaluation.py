@@ -84,7 +84,7 @@ def predict_dataset(model: Model, dataset: Dataset) -> Float[np.ndarray, "N 2"]:
 @functools.cache
 def make_predict_step(network: Network, backend: Backend, mesh: Mesh) -> Any:
     """Returns the jitted `step(variables, images) -> gaze`."""
-    return jax.jit(
+    return backend.jit(
         lambda variables, images: network.apply(variables, images, backend)[0],
         in_shardings=(sharding.replicated(mesh), sharding.split(mesh)),
         out_shardings=sharding.replicated(mesh),

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from ruda_jax.degradation import degrade
 from ruda_jax.errors import UserError
-from ruda_jax.geometry import angle_difference, rotate_gaze
+from ruda_jax.geometry import angle_difference, rotate_back, rotate_gaze
 from ruda_jax.losses import distribution_loss, pseudo_label
 from ruda_jax.metrics import angular_error, rotation_spread
 from ruda_jax.training.step import Batches, Context, Loss, Method
@@ -56,6 +56,8 @@ def cgda(settings: ConfigDict, steps: int) -> Method:
             images = degrade(camera_key, images, settings.degrade)
         gaze, thetas, _ = predict_views(context.student, images, student_key, settings)
         value = VIEW_LOSSES[settings.loss](gaze, thetas, labels).mean()
+        if settings.anchor:
+            value += settings.anchor * shrinkage(rotate_back(gaze, thetas), labels)
         return Loss(value, {"spread_deg": rotation_spread(gaze, thetas).mean()})
 
     return Method(loss, {"target": settings.batch_size}, adam(settings, steps), settings.ema)
@@ -76,6 +78,18 @@ def named(methods: dict[str, MethodFactory], settings: ConfigDict, phase: str) -
 
 def l1(gaze: Array, labels: Array) -> Array:
     return jnp.abs(angle_difference(gaze, labels)).mean()
+
+
+def shrinkage(upright: Array, labels: Array) -> Array:
+    """How far from 1 the slope of `[B, K, 2]` predictions against their `[B, 2]` labels is.
+
+    The cheapest way to lower `L_std` is to shrink every prediction, and this charges for that.
+    """
+    centred = angle_difference(labels, labels[0])
+    centred -= centred.mean(axis=0)
+    residuals = angle_difference(upright, labels[:, None]).mean(axis=1)
+    # The floor, about a degree squared, is for batches in which everybody looks the same way.
+    return jnp.abs(jnp.mean(residuals * centred)) / (jnp.mean(centred**2) + 3e-4)
 
 
 def _against_turned_labels(penalty: Callable, gaze: Array, thetas: Array, labels: Array) -> Array:

@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -18,11 +18,14 @@ from ruda_jax.data import Dataset
 from ruda_jax.errors import UserError
 from ruda_jax.models import Model, Network, storage, torchvision
 from ruda_jax.models.resnet import ARCHITECTURES
-from ruda_jax.training import faults, hosts, loop, methods, selection, sharding
+from ruda_jax.training import faults, guard, hosts, loop, methods, selection, sharding
+from ruda_jax.training.statistics import refresh_statistics
 from ruda_jax.training.step import Method
 from ruda_jax.training.workdir import claim
 
 logger = logging.getLogger(__name__)
+
+Fit = Callable[[Model], Model]
 
 
 def train(config: ConfigDict, workdir: epath.PathLike, model: Model | None = None) -> Model:
@@ -58,6 +61,8 @@ def adapt(
     selection.report_differences(model, target)
     if len(target) < config.adapt.images:
         logger.warning(f"{target.path} has only {len(target)} faces, so all of them are used.")
+    if config.adapt.guard:
+        config = guard.within_trained_angles(config, model)
     faces = draw(target, config)
     steps = step_count(config.adapt, len(faces))
     factory = factory or methods.named(methods.ADAPTATION, config.adapt, "adapt")
@@ -66,7 +71,16 @@ def adapt(
     if "source" in method.batch_sizes:
         datasets["source"] = selection.configured_dataset(config, "source")
     notes = {"drawn_from": selection.split_fingerprint(target), "ids": faces.ids}
-    return _run("adapt", method, model, datasets, steps, config, workdir, notes)
+    model = dataclasses.replace(model, precision=config.precision)
+
+    def around(fit: Fit, folder: epath.Path) -> Model:
+        settings = config.adapt
+        adapted = fit(refresh_statistics(model, faces, settings) if settings.refresh else model)
+        if settings.guard or settings.report:
+            return guard.review(model, adapted, target, faces, settings, folder)
+        return adapted
+
+    return _run("adapt", method, model, datasets, steps, config, workdir, notes, around)
 
 
 def _run(
@@ -78,7 +92,9 @@ def _run(
     config: ConfigDict,
     workdir: epath.PathLike,
     notes: dict[str, Any],
+    around: Callable[[Fit, epath.Path], Model] | None = None,
 ) -> Model:
+    """Fits and saves in a claimed folder. `around` may add work before and after the fitting."""
     workdir = epath.Path(workdir if files.is_remote(workdir) else os.path.abspath(workdir))
     run = {
         "action": action,
@@ -104,12 +120,16 @@ def _run(
         faces = " and ".join(f"{len(data):,} {role} faces" for role, data in datasets.items())
         devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
         logger.info(f"{config[action].method}: {steps:,} steps on {faces}, on {devices}.")
-        state = loop.fit(method, start, datasets, steps, config, workdir, check_hold)
-        variables = {"params": state.params["network"], "batch_stats": state.batch_stats}
-        history = (*start.history, {**run, **notes})
-        model = Model(
-            start.network, jax.device_get(variables), start.crop, history, config.precision
-        )
+
+        def fit(model: Model) -> Model:
+            state = loop.fit(method, model, datasets, steps, config, workdir, check_hold)
+            variables = {"params": state.params["network"], "batch_stats": state.batch_stats}
+            history = (*model.history, {**run, **notes})
+            return Model(
+                model.network, jax.device_get(variables), model.crop, history, config.precision
+            )
+
+        model = around(fit, workdir) if around else fit(start)
         if hosts.is_leader():
             check_hold()
             storage.save(model, workdir / "model")

@@ -186,7 +186,7 @@ def make_step(
             state = state.replace(teacher=teacher)
         return state, {"loss": loss.value, **loss.metrics}
 
-    return jax.jit(
+    return backend.jit(
         step,
         in_shardings=(sharding.replicated(mesh), sharding.split(mesh)),
         out_shardings=sharding.replicated(mesh),

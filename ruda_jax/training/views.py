@@ -55,8 +55,8 @@ def predict_views(
         changed = change(jax.random.split(change_key, thetas.shape), copies)
         copies = changed.at[:, 0].set(images) if with_original else changed
     # Every other view, so that a mean over views cancels what the mirror can reveal.
-    odd = jax.random.randint(mirror_key, (len(images), 1), 0, 2) + jnp.arange(thetas.shape[1])
-    mirrored = (odd % 2 == 1) & settings.mirror
+    first = jax.random.randint(mirror_key, (len(images), 1), 0, 2 if train else 1)
+    mirrored = ((first + jnp.arange(thetas.shape[1])) % 2 == 1) & settings.mirror
     copies = jnp.where(mirrored[..., None, None, None], jnp.flip(copies, axis=3), copies)
     turns = jnp.where(mirrored, -thetas, thetas).reshape(-1, 1) if turning else None
     gaze, _, batch_stats = estimator(jax.lax.collapse(copies, 0, 2), turns, train=train)

@@ -1,0 +1,59 @@
+"""Keeping adaptation from doing harm."""
+
+import copy
+import dataclasses
+import logging
+
+import numpy as np
+from etils import epath
+from ml_collections import ConfigDict
+
+from ruda_jax.data import Dataset
+from ruda_jax.models import Model
+from ruda_jax.training import hosts
+from ruda_jax.training.evidence import Evidence, observe
+from ruda_jax.training.report import write_report
+
+logger = logging.getLogger(__name__)
+
+_WITNESSES = 100  # Faces that the evidence is gathered on.
+
+
+def within_trained_angles(config: ConfigDict, model: Model) -> ConfigDict:
+    """Limits adaptation's turns to those of training: beyond them, pseudo labels are wrong."""
+    trainings = [entry for entry in model.history if entry.get("action") == "train"]
+    last = trainings[-1] if trainings else {}
+    turned = last.get("consistency", "rotation") == "rotation"
+    limit = last.get("max_angle_deg", 0.0) if turned else 0.0
+    if limit >= config.adapt.max_angle_deg:
+        return config
+    logger.info(
+        f"The model was trained on faces turned by up to {limit:g} degrees, so adaptation turns "
+        "them no further. `ruda train --model` can teach it rotations."
+    )
+    config = copy.deepcopy(config)
+    config.adapt.max_angle_deg = limit
+    return config
+
+
+def review(
+    start: Model,
+    adapted: Model,
+    target: Dataset,
+    used: Dataset,
+    settings: ConfigDict,
+    workdir: epath.Path,
+) -> Model:
+    """Writes the report, and returns the model to keep, with the report in its history."""
+    unseen = target.without(used.ids)
+    pool = unseen if len(unseen) >= min(len(used), _WITNESSES) // 4 + 1 else used
+    faces = pool.select(np.sort(np.random.default_rng(0).permutation(len(pool))[:_WITNESSES]))
+    evidence = Evidence(*(observe(m, faces, settings.max_angle_deg) for m in (start, adapted)))
+    harm = evidence.harm()
+    kept = "starting" if harm and settings.guard else "adapted"
+    report = {"faces": len(faces), "unseen": pool is unseen, **evidence.figures()}
+    report |= {"harm": harm, "kept": kept}
+    if hosts.is_leader():
+        write_report(workdir, evidence, report)
+    history = (*start.history, {**adapted.history[-1], "report": report})
+    return dataclasses.replace(start if kept == "starting" else adapted, history=history)
