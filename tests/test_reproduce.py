@@ -71,7 +71,8 @@ def test_cells_run_the_papers_method_at_the_configs_size(tmp_path):
     rows = {row.label: row for table in study.tables.values() for row in table.rows}
     first, second = (run.config for run in study.cell(rows["RUDA"], task))
     assert (first.seed, second.seed) == (0, 1)
-    assert first.adapt.to_dict() == paper.adapt.to_dict() | {"steps": 6, "images": 37 // 2}
+    size = {"steps": 6, "images": 37 // 2, "report": False}
+    assert first.adapt.to_dict() == paper.adapt.to_dict() | size
     size = {"steps": 6, "batch_size": 10, "learning_rate": 0.01}
     assert first.train.to_dict() == paper.train.to_dict() | size
 

@@ -28,6 +28,7 @@ def at_size_of(config: ConfigDict) -> ConfigDict:
     result.update_from_flattened_dict({name: given[name] for name in taken})
     if unused := [name for name, value in _flat(result).items() if given[name] != value]:
         logger.info(f"The tables use the paper's {', '.join(unused)}, not this config's.")
+    result.adapt.report = False  # It changes no weight, and here labels judge the result.
     return result
 
 
