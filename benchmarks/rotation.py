@@ -15,7 +15,7 @@ import numpy as np
 from steps import milliseconds
 
 from ruda_jax import configs
-from ruda_jax.models import Backend, Network
+from ruda_jax.models import Network
 from ruda_jax.training import devices, methods, sharding
 from ruda_jax.training.step import ROTATIONS, Method, initial_state, make_step
 
@@ -37,7 +37,7 @@ def turning(rotation: str, count: int, views: int, size: int) -> Callable[[], An
 
 def stepping(rotation: str, method: Method, size: int) -> Callable[[], Any]:
     mesh, network = sharding.all_devices(), Network(image_size=size)
-    function = make_step(method, network, Backend.default(), mesh, rotation)
+    function = make_step(method, network, sharding.backend_for(mesh, "auto"), mesh, rotation)
     state = initial_state(method, network.init(0), 0, mesh)
     ((role, count),) = method.batch_sizes.items()
     count = sharding.padded_size(count, mesh)
