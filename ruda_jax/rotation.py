@@ -1,5 +1,7 @@
 """Turning batches of images on the device (Eq. 2 of the paper)."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -68,7 +70,8 @@ def _sample(images: Array, sources: Array, x: Array, y: Array) -> Array:
     packed = images.dtype == jnp.uint8 and channels <= 4
     if packed:  # One 32-bit load then fetches a whole pixel.
         shifts = 8 * jnp.arange(channels, dtype=jnp.uint32)
-        pixels = jnp.sum(pixels.astype(jnp.uint32) << shifts, axis=-1, dtype=jnp.uint32)
+        planes = (pixels[:, c].astype(jnp.uint32) << 8 * c for c in range(channels))
+        pixels = functools.reduce(jnp.bitwise_or, planes)
 
     def fetch(offset: int) -> Array:
         values = pixels.at[corner + offset].get(mode="clip", wrap_negative_indices=False)

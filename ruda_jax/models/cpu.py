@@ -4,6 +4,7 @@ Arrays are NHWC, kernels are `[3, 3, C, O]`, and the padding is one pixel.
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -68,7 +69,7 @@ def _direct_forward(x: Array, kernel: Array, stride: int) -> tuple[Array, tuple[
 
 def _direct_backward(stride: int, saved: tuple[Array, ...], gradient: Array) -> tuple[Array, Array]:
     x, patches, kernel = saved
-    kernel_gradient = jnp.einsum("nhwp,nhwo->po", patches, gradient)
+    kernel_gradient = jnp.einsum("nhwo,nhwp->op", gradient, patches).T
 
     def native(x: Array) -> Array:
         layout = ("NHWC", "HWIO", "NHWC")
@@ -81,6 +82,21 @@ def _direct_backward(stride: int, saved: tuple[Array, ...], gradient: Array) -> 
 
 
 direct.defvjp(_direct_forward, _direct_backward)
+
+
+@jax.custom_vjp
+def with_own_gradient(x: Array) -> Array:
+    """The identity, with its gradient stored before anything reshapes it."""
+    return x
+
+
+with_own_gradient.defvjp(lambda x: (x, None), lambda _, gradient: (_unfused(lambda x: x, gradient),))
+
+
+def _unfused(function: Callable[..., Array], *arguments: Array) -> Array:
+    """Fused with a reshape, a CPU loop moves single numbers instead of whole pixels."""
+    with set_xla_metadata(inlineable="false"):
+        return jax.jit(function)(*arguments)
 
 
 def _transform(matrix: np.ndarray, x: Array) -> Array:
@@ -101,12 +117,9 @@ def _gather(x: Array, stride: int, side: int, margin: int, patch_first: bool) ->
     within = (np.arange(side)[:, None] * columns + np.arange(side)).ravel()
     corners = ((jnp.arange(count)[:, None, None] * rows + tops[:, None]) * columns + lefts).ravel()
     index = corners[:, None] + within if patch_first else within[:, None] + corners
-    # Fused with its neighbours, the gather would copy single numbers instead of whole pixels.
-    with set_xla_metadata(inlineable="false"):
-        return _take(pixels.reshape(-1, channels), index)
+    return _unfused(_take, pixels.reshape(-1, channels), index)
 
 
-@jax.jit
 def _take(rows: Array, index: Array) -> Array:
     return rows.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 

@@ -89,6 +89,8 @@ def convolve_and_pool(images: Array, kernel: Array, backend: Backend) -> tuple[A
     block_kernel = jnp.concatenate(shifted, axis=-1).reshape(3, 4, 3, 4 * channels, -1)
     block_kernel = block_kernel.swapaxes(1, 2).reshape(3, 3, 16 * channels, -1)
     full = convolve(blocks, block_kernel, 1, backend).reshape(*blocks.shape[:3], 4, -1)
+    if backend.platform == "cpu":
+        full = cpu.with_own_gradient(full)
     return full, _pool_blocks(full)
 
 
