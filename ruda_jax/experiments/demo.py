@@ -1,0 +1,128 @@
+"""The whole method on rendered faces: train in a studio, adapt to another camera, and compare."""
+
+import copy
+import logging
+
+import numpy as np
+from etils import epath
+from matplotlib.figure import Figure
+from ml_collections import ConfigDict
+
+from ruda_jax import configs, files
+from ruda_jax.data import Dataset, Sample, layout, open_dataset, write_dataset
+from ruda_jax.data_prep import synthetic
+from ruda_jax.errors import UserError
+from ruda_jax.faces.drawing import draw_gaze
+from ruda_jax.metrics import angular_error
+from ruda_jax.training import evaluation, phases
+
+logger = logging.getLogger(__name__)
+
+TARGET = synthetic.TARGET
+
+_MOST_SOURCE_FACES = 3000
+_SCORED_PER_ADAPTED = 5
+_RESULTS, _PICTURE = "results.json", "faces.png"
+_TITLES = {
+    "constant": "constant guess",
+    "baseline": "supervised baseline",
+    "rat": "rotation-augmented training (RAT)",
+    "adapted": "RAT, adapted without labels",
+}
+_FACES_SHOWN, _TILE_PX = 8, 128
+_LABEL_COLOUR, _PREDICTION_COLOUR = (0, 230, 0), (255, 40, 40)
+
+
+def run(config: ConfigDict, workdir: epath.PathLike) -> epath.Path:
+    """Does whatever is not done yet, and returns the folder with the results and the picture."""
+    configs.validate(config)
+    if config.source or config.target:
+        raise UserError(
+            "the demo renders its own faces, so leave out --config.source and --config.target. "
+            "For your data use `ruda train` and `ruda adapt`."
+        )
+    folder = _folder_for(config, epath.Path(workdir))
+    if not (folder / _RESULTS).exists():
+        _perform(copy.deepcopy(config), folder)
+    return folder
+
+
+def describe(folder: epath.Path) -> str:
+    results = files.read_json(folder / _RESULTS)
+    errors = results["mean_error_deg"]
+    return "\n".join(
+        [
+            f"\nMean error in degrees, on {results['count']:,} rendered target faces that "
+            "adaptation did not use:",
+            *(f"  {title:<35}{errors[name]:6.2f}" for name, title in _TITLES.items()),
+            f"The figures are in {folder / _RESULTS}, and the picture is {folder / _PICTURE}.",
+        ]
+    )
+
+
+def _folder_for(config: ConfigDict, workdir: epath.Path) -> epath.Path:
+    """`workdir`, or a folder inside it if it holds anything but a demo with these settings."""
+    settings = layout.digest(config.to_dict())[:8]
+    marker = f".demo-{settings}"
+    if workdir.exists() and any(workdir.iterdir()) and not (workdir / marker).exists():
+        workdir /= f"seed-{config.seed}-{settings}"
+    workdir.mkdir(parents=True, exist_ok=True)
+    (workdir / marker).touch()
+    return workdir
+
+
+def _perform(config: ConfigDict, folder: epath.Path) -> None:
+    logger.info("1/4 Rendering faces in a studio, and other people before another camera.")
+    drawn = config.train.batch_size * phases.step_count(config.train, _MOST_SOURCE_FACES)
+    source = _render(synthetic.SOURCE, min(drawn, _MOST_SOURCE_FACES), config, folder)
+    target = _render(TARGET, (1 + _SCORED_PER_ADAPTED) * config.adapt.images, config, folder)
+    config.source, config.target = str(source.path), str(target.path)
+
+    logger.info("\n2/4 Training the baseline on upright studio faces.")
+    plain = copy.deepcopy(config)
+    plain.train.update(method="supervised", mirror=False, degrade=0.0)
+    baseline = phases.train(plain, folder / "baseline")
+    logger.info("\n3/4 Training on turned studio faces too (RAT).")
+    rat = phases.train(config, folder / "rat")
+    logger.info("\n4/4 Adapting that model to the other camera, without labels.")
+    adapted = phases.adapt(config, folder / "adapted", rat)
+
+    unseen = target.without(adapted.history[-1]["ids"])
+    models = {"baseline": baseline, "rat": rat, "adapted": adapted}
+    scores = {name: evaluation.evaluate(model, unseen) for name, model in models.items()}
+    # The mean of the very labels that it is scored on, which flatters it.
+    errors = {"constant": float(angular_error(unseen.gazes.mean(axis=0), unseen.gazes).mean())}
+    errors |= {name: score.mean_error_deg for name, score in scores.items()}
+    indices = [target.ids.index(name) for name in unseen.ids[:_FACES_SHOWN]]
+    faces = [synthetic.sample(TARGET, index, _TILE_PX, config.seed) for index in indices]
+    _save_picture(faces, {"before": scores["rat"], "after": scores["adapted"]}, folder / _PICTURE)
+    files.write_json(folder / _RESULTS, {"mean_error_deg": errors, "count": len(unseen)})
+
+
+def _render(
+    domain: synthetic.Domain, count: int, config: ConfigDict, folder: epath.Path
+) -> Dataset:
+    path = folder / domain.name
+    if not (path / layout.MANIFEST).exists():
+        faces = synthetic.source(domain, count, config.model.image_size, config.seed)
+        write_dataset(faces, path, workers=None, lossless=True)
+    return open_dataset(path)
+
+
+def _save_picture(
+    faces: list[Sample], scores: dict[str, evaluation.Evaluation], path: epath.Path
+) -> None:
+    """A row for each score, whose first predictions are for `faces`."""
+    figure = Figure(figsize=(10, 3.4), layout="constrained")
+    figure.suptitle("Rendered target faces: true gaze in green, predicted in red")
+    for axes, (name, score) in zip(figure.subplots(len(scores)), scores.items(), strict=True):
+        tiles = [
+            draw_gaze(draw_gaze(face.image, face.gaze, _LABEL_COLOUR), gaze, _PREDICTION_COLOUR)
+            for face, gaze in zip(faces, score.predictions, strict=False)
+        ]
+        axes.imshow(np.hstack(tiles))
+        mean = f"mean error {score.mean_error_deg:.1f}° on {score.count:,} faces"
+        axes.set_title(f"{name} adaptation: {mean}", loc="left", fontsize="medium")
+        axes.set_axis_off()
+    with files.atomic(path) as temporary, temporary.open("wb") as file:
+        figure.savefig(file, format="png")
