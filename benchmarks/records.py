@@ -1,10 +1,11 @@
 """Times shuffled reading of a dataset beside bare JPEG decoding, and measures its memory.
 
-usage: python benchmarks/records.py [speed] [memory]
+usage: python benchmarks/records.py [speed] [pipeline] [memory]
 """
 
 import concurrent.futures
 import multiprocessing
+import os
 import sys
 import tempfile
 import time
@@ -43,17 +44,40 @@ def rate(read: Callable[[int], object], threads: int) -> float:
         return SPEED_COUNT / (time.perf_counter() - start)
 
 
-def speed(folder: str) -> None:
+def write_rendered(folder: str) -> list[Sample]:
     from ruda_jax.data_prep import synthetic
 
     faces = [synthetic.sample(synthetic.TARGET, index, 224) for index in range(DISTINCT_FACES)]
     write_samples(faces * (SPEED_COUNT // DISTINCT_FACES), folder)
+    return faces
+
+
+def speed(folder: str) -> None:
+    faces = write_rendered(folder)
     jpegs = [images.encode(face.image, 224, lossless=False) for face in faces]
     readers = (open_dataset(folder).__getitem__, lambda i: images.decode(jpegs[i % len(jpegs)]))
     for threads in sorted({1, usable_cores()}):
         rounds = [[rate(read, threads) for read in readers] for _ in range(ROUNDS)]
         ours, bare = np.max(rounds, axis=0)
         print(f"224 px, {threads} threads: {ours:.0f} images/s, {ours / bare:.0%} of bare decoding")
+
+
+def pipeline(folder: str) -> None:
+    """Whole shuffled batches, as training reads them, on one core and then on all."""
+    from ruda_jax.data.batches import shuffled_batches
+
+    write_rendered(folder)
+    cores = sorted(os.sched_getaffinity(0))
+    for count in sorted({1, len(cores)}):
+        os.sched_setaffinity(0, cores[:count])
+        steps = range(60 * count)
+        start = time.perf_counter()
+        for _ in shuffled_batches(
+            open_dataset(folder), 80, 224, rows=range(80), steps=steps, seed=0
+        ):
+            pass
+        per_second = 80 * len(steps) / (time.perf_counter() - start)
+        print(f"batches of 80 at 224 px, {count} cores: {per_second:.0f} images/s")
 
 
 def tiny_face(index: int) -> Sample:
@@ -77,7 +101,7 @@ def memory(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    measurements = {"speed": speed, "memory": memory}
+    measurements = {"speed": speed, "pipeline": pipeline, "memory": memory}
     for name in sys.argv[1:] or measurements:
         with tempfile.TemporaryDirectory() as scratch:
             measurements[name](scratch)

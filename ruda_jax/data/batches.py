@@ -4,13 +4,13 @@ Which record fills which row of which batch depends on nothing but the seed, so 
 any step, and on any number of devices and hosts.
 """
 
-import os
 from collections.abc import Callable, Sequence
 
 import grain
 import numpy as np
 
 from ruda_jax.data.dataset import Dataset
+from ruda_jax.data.workers import usable_cores
 from ruda_jax.resize import resize_face
 
 Batch = dict[str, np.ndarray]
@@ -63,6 +63,6 @@ def _load(dataset: Dataset, indices: Sequence[int], count: int, image_size: int)
 
 
 def _prefetch(load: Callable[[int], Batch], steps: range) -> grain.DatasetIterator[Batch]:
-    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    threads = min(usable_cores(), _MAX_THREADS)
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads)
     return iter(grain.MapDataset.source(steps).map(load).to_iter_dataset(options))

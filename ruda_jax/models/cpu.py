@@ -90,7 +90,9 @@ def with_own_gradient(x: Array) -> Array:
     return x
 
 
-with_own_gradient.defvjp(lambda x: (x, None), lambda _, gradient: (_unfused(lambda x: x, gradient),))
+with_own_gradient.defvjp(
+    lambda x: (x, None), lambda _, gradient: (_unfused(lambda x: x, gradient),)
+)
 
 
 def _unfused(function: Callable[..., Array], *arguments: Array) -> Array:

@@ -33,9 +33,7 @@ class ConvNorm(nn.Module):
     def __call__(self, x: Array, mask: Array | None = None) -> Array:
         """`x` is NHWC. Images whose `[N]` mask is false stay out of the batch's statistics."""
         shape = (self.size, self.size, x.shape[-1], self.features)
-        kernel = self.param(
-            "kernel", nn.initializers.variance_scaling(2, "fan_out", "uniform"), shape
-        )
+        kernel = self.param("kernel", nn.initializers.he_normal(), shape)
         scale = self.param("scale", nn.initializers.ones, (self.features,))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, self.features)

@@ -67,11 +67,22 @@ class Network:
             raise UserError("mean and std need three values each, and std positive ones")
 
     def init(self, seed: int) -> Variables:
-        """Random weights, the same on every device."""
-        return jax.device_get(_init(self._resnet(Backend()), seed))
+        """Random weights, drawn by NumPy: compiling Flax's initialisers would take seconds."""
+        rng = np.random.default_rng(seed)
+
+        def draw(path: Any, leaf: jax.ShapeDtypeStruct) -> np.ndarray:
+            name, shape = path[-1].key, leaf.shape
+            if name != "kernel":
+                return np.full(shape, name in ("scale", "var"), np.float32)
+            # PyTorch's variances: He's by fan-out for a convolution, and a smaller one for the head.
+            variance = 2 * shape[2] / leaf.size if leaf.ndim == 4 else 1 / (3 * shape[0])
+            return rng.standard_normal(shape, np.float32) * variance**0.5
+
+        return jax.tree.map_with_path(draw, self.shapes())
 
     def shapes(self) -> Variables:
-        return jax.eval_shape(functools.partial(_init, self._resnet(Backend())), 0)
+        init = self._resnet(Backend()).init
+        return dict(jax.eval_shape(lambda: init(jax.random.key(0), jnp.zeros((1, 32, 32, 3)))))
 
     def apply(
         self, variables: Variables, images: Array, backend: Backend, **options: Any
@@ -94,11 +105,6 @@ class Network:
     def _resnet(self, backend: Backend) -> ResNet:
         outputs = 2 * self.bins.count if self.bins else 2
         return ResNet(self.architecture, self.width, outputs, backend=backend)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _init(resnet: ResNet, seed: int) -> Variables:
-    return dict(resnet.init(jax.random.key(seed), jnp.zeros((1, 32, 32, 3))))
 
 
 @functools.cache

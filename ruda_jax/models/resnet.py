@@ -80,6 +80,5 @@ class ResNet(nn.Module):
                 name = f"layer{stage + 1}_{index}"
                 x = block(self.width * 2**stage, stride, conv, name=name)(x, mask)
         features = x.mean(axis=(1, 2), dtype=jnp.float32)
-        head_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
-        head = nn.Dense(self.outputs, precision="highest", kernel_init=head_init, name="head")
+        head = nn.Dense(self.outputs, precision="highest", name="head")
         return head(features), features
