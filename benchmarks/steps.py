@@ -18,7 +18,7 @@ import numpy as np
 
 # Task: images per step on an accelerator, the same on CPU, and K.
 TASKS = {"rat": (80, 4, 5), "cgda": (10, 1, 20), "predict": (256, 16, 1)}
-_ROUNDS, _ROUND_SECONDS = 5, 0.6
+_ROUNDS, _ROUND_SECONDS = 5, 0.5
 
 
 class Case(NamedTuple):
