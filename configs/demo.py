@@ -12,9 +12,12 @@ def get_config() -> ConfigDict:
     config.model.image_size = 32
     config.model.weights = "random"
     config.train.batch_size = 32
-    config.train.steps = 1000
+    config.train.steps = 1200
     config.train.learning_rate = 5e-3
     config.train.degrade = 0.0  # It would leave little of the other camera to adapt to.
     config.adapt.learning_rate = 3e-4
+    config.adapt.refresh = 1.0
+    # Over the whole circle, a bias that is fixed in the image averages to nothing.
+    config.train.max_angle_deg = config.adapt.max_angle_deg = 180.0
     config.checkpoint_every = 500
     return config

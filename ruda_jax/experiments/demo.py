@@ -1,6 +1,7 @@
 """The whole method on rendered faces: train in a studio, adapt to another camera, and compare."""
 
 import copy
+import dataclasses
 import logging
 
 import numpy as np
@@ -18,7 +19,13 @@ from ruda_jax.training import evaluation, phases
 
 logger = logging.getLogger(__name__)
 
-TARGET = synthetic.TARGET
+# A soft, warm, hazy camera: it biases predictions in the image's frame, which consistency can undo.
+# The light is the studio's, because the bias of a side light turns and mirrors with the face.
+TARGET = dataclasses.replace(
+    synthetic.TARGET,
+    light=synthetic.SOURCE.light,
+    sensor=synthetic.Sensor(cast=(1.15, 1.0, 0.75), gain=0.9, haze=0.2, blur_mm=3.0, noise=3.0),
+)
 
 _MOST_SOURCE_FACES = 3000
 _SCORED_PER_ADAPTED = 5
@@ -29,7 +36,7 @@ _TITLES = {
     "rat": "rotation-augmented training (RAT)",
     "adapted": "RAT, adapted without labels",
 }
-_FACES_SHOWN, _TILE_PX = 8, 128
+_FACES_SHOWN, _TILE_PX = 8, 160
 _LABEL_COLOUR, _PREDICTION_COLOUR = (0, 230, 0), (255, 40, 40)
 
 
