@@ -1,5 +1,6 @@
 """The shipped configs, and the checks that any config passes before work starts."""
 
+import contextlib
 import importlib.resources
 import math
 import pathlib
@@ -86,8 +87,10 @@ def validate(config: ConfigDict) -> None:
         name = path.rpartition(".")[2]
         if name in _RULES and not (name == "steps" and value is None):
             holds, expected = _RULES[name]
-            if value is None or not holds(value):
-                raise UserError(f"--config.{path} must be {expected}, not {value!r}.")
+            with contextlib.suppress(TypeError):  # A value of the wrong type fails its rule.
+                if holds(value):
+                    continue
+            raise UserError(f"--config.{path} must be {expected}, not {value!r}.")
 
 
 def _fields(config: ConfigDict, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -10,6 +10,7 @@ import re
 
 import numpy as np
 
+from ruda_jax.crop import CROPS
 from ruda_jax.data import Source, units_of
 from ruda_jax.data.shards import check_angles
 from ruda_jax.data.source import DEFAULT_SPLIT
@@ -71,7 +72,7 @@ def source(
 
     Args:
       size: by default that of the images.
-      crop: a key of `listed.CROPS`; by default what the header implies.
+      crop: a key of `crop.CROPS`; by default what the header implies.
       order: `yaw,pitch` or `pitch,yaw`, where neither header nor values settle it.
       labels: `rotated` (the default where the form is known) or `scaled`.
     """
@@ -98,7 +99,7 @@ def source(
     return Source(
         [u for name, faces in splits.items() for u in units_of(faces, listed.to_sample, name)],
         size or listed.own_size(itertools.chain(*splits.values())),
-        listed.CROPS[crop or flavour.crop],
+        CROPS[crop or flavour.crop],
         {"format": "gazehub", "header": flavour.name, "order": order, "labels": labels},
         inputs=paths,
         published=flavour.published,

@@ -5,11 +5,9 @@ import pathlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ruda_jax.crop import XGAZE_CROP, Crop
 from ruda_jax.data import Sample, Unreadable, images
 from ruda_jax.data.source import USUAL_SIZE
 
-CROPS = {"camera": XGAZE_CROP, "box": Crop("box"), "unknown": Crop()}
 _FACES_MEASURED = 50
 
 

@@ -7,6 +7,7 @@ import math
 import pathlib
 import re
 
+from ruda_jax.crop import CROPS
 from ruda_jax.data import Source, units_of
 from ruda_jax.data.shards import check_angles
 from ruda_jax.data.source import DEFAULT_SPLIT
@@ -32,7 +33,7 @@ def source(
     Args:
       units: `degrees` or `radians`, unless the headings say it, as `yaw_deg` does.
       size: by default that of the images.
-      crop: a key of `listed.CROPS`.
+      crop: a key of `crop.CROPS`.
     """
     table = Table(_find(input), _REQUIRED, _OPTIONAL)
     units, folder = _units(table, units), table.path.absolute().parent
@@ -57,7 +58,7 @@ def source(
     return Source(
         [unit for name, part in splits.items() for unit in units_of(part, listed.to_sample, name)],
         size or listed.own_size(faces),
-        listed.CROPS[crop],
+        CROPS[crop],
         {"format": "csv", "units": units},
         inputs=[table.path],
     )

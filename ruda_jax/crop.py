@@ -35,3 +35,5 @@ class Crop:
 
 # Focal length 960 at 224 px: ETH-XGaze's, and GazeHub's for MPIIFaceGaze and EyeDiap.
 XGAZE_CROP = Crop("camera", distance_mm=600.0, width_mm=140.0)
+# What `--crop` can name.
+CROPS = {"camera": XGAZE_CROP, "box": Crop("box"), "unknown": Crop()}

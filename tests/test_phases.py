@@ -178,6 +178,7 @@ def test_paper_is_section_4_3():
         ({"train__method": "rta"}, "train.method must be one of supervised, rat"),
         ({"model__architecture": "vgg"}, "architecture"),
         ({"model__weights": "imagenet"}, "weights=random"),
+        ({"train__ramp": ("a", "b")}, "train.ramp must be"),
         ({"source": ""}, "--config.source=DIR"),
     ],
 )
@@ -193,7 +194,7 @@ def test_a_bad_config_stops_before_any_work(change, message, tmp_path):
         (["trian"], "no verb 'trian'"),
         (["train"], "--workdir is required"),
         (["train", "--workdir=w", "--config=papr"], "cpu_paper"),
-        (["train", "--workdir=w", "--config.train.stepz=1"], 'Did you mean "steps"'),
+        (["train", "--workdir=w", "--config.train.stepz=1"], "no such field: 'stepz' Did you mean"),
         (["train", "--workdir=w", "--config.seed=x"], "--config.seed=x"),
         (["train", "--workdir=w", "paper"], "unexpected argument 'paper'"),
     ],
@@ -201,6 +202,21 @@ def test_a_bad_config_stops_before_any_work(change, message, tmp_path):
 def test_a_mistyped_command_gets_one_line(ruda, arguments, message):
     (line,) = ruda(*arguments, fails=True).stderr.splitlines()
     assert message in line
+
+
+@pytest.mark.parametrize("name", ["config.json", "report.png", "model.json"])
+def test_a_users_own_files_are_never_replaced(name, tmp_path):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(UserError, match=name):
+        training.train(tiny.config(), tmp_path)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_a_tilde_after_the_equals_sign_is_home(ruda, tmp_path):
+    result = ruda(
+        "train", "--workdir=w", "--config=~/mine.py", fails=True, env={"HOME": str(tmp_path)}
+    )
+    assert f"{tmp_path}/mine.py" in result.stderr
 
 
 def test_help_does_not_load_jax(ruda):

@@ -119,7 +119,7 @@ def test_uncertainty_is_zero_only_for_a_model_that_turns_with_the_image():
     face = film(person((0, 0, 600), (0.4, 0.3, -0.87)), intrinsics)
     assert uncertainty(DotReader(), [face]) < 0.5
     # For a small fixed answer, the views lie on an arc of that radius.
-    arc = np.exp(1j * np.radians(np.linspace(-90, 90, 8)))
+    arc = np.exp(1j * np.radians(np.linspace(-45, 45, 8)))
     assert uncertainty(Constant((0.1, 0)), [face]) == pytest.approx(5.73 * arc.std(), rel=0.01)
 
 

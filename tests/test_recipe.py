@@ -123,6 +123,12 @@ def test_evidence_of_harm(scale, spread, harm):
     assert harm in verdict if harm else verdict is None
 
 
+def test_a_large_bias_does_not_hide_a_collapse():
+    gaze = RNG.normal(0, 0.05, (50, 2))
+    evidence = Evidence(Behaviour(gaze, np.full(50, 20)), Behaviour(gaze / 2, np.ones(50)))
+    assert "shrank to 50%" in evidence.harm()
+
+
 @pytest.mark.parametrize(
     ("history", "limit"),
     [
@@ -135,5 +141,7 @@ def test_evidence_of_harm(scale, spread, harm):
 )
 def test_faces_turn_no_further_than_in_training(history, limit):
     config, model = configs.load("paper"), models.Model(models.Network(), {}, history=history)
+    assert within_trained_angles(config, model).adapt.max_angle_deg == 90
+    config.adapt.guard = True
     assert within_trained_angles(config, model).adapt.max_angle_deg == limit
     assert config.adapt.max_angle_deg == 90

@@ -9,7 +9,7 @@ import pytest
 from random_weights import random_faces, torchvision_input, torchvision_resnet
 
 from ruda_jax.errors import UserError
-from ruda_jax.models import Backend, Network, torchvision
+from ruda_jax.models import Backend, Network, state_dicts, torchvision
 
 pytestmark = pytest.mark.peers
 torch = pytest.importorskip("torch")
@@ -74,7 +74,7 @@ def test_imagenet_weights_from_the_hub_give_torchvisions_features():
         file = torchvision.imagenet_file(network)
     except UserError as error:
         pytest.skip(str(error))
-    variables = torchvision.with_trunk(network.shapes(), torchvision.read_safetensors(file))
+    variables = torchvision.with_trunk(network.shapes(), state_dicts.read(file).state)
     variables["params"]["head"] = {"kernel": np.zeros((512, 2)), "bias": np.zeros(2)}
     resnet = torchvision_models.resnet18().eval()
     resnet.load_state_dict(safetensors.torch.load_file(file))

@@ -58,6 +58,6 @@ def _prepare(media: str, count: int, model: "Model") -> str:
     if jax.process_count() > 1:
         raise UserError("on several hosts the target must be a dataset. Run `ruda prepare media`.")
     path = epath.Path(_WORKDIR.value) / "target"
-    options = {"seconds": _SECONDS.value, **media_flags.resolve()}
+    options = {"seconds": _SECONDS.value, **media_flags.resolve(media)}
     write_spread(media, path, count, model.crop, model.network.image_size, **options)
     return str(path)

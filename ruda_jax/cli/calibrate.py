@@ -26,7 +26,7 @@ def main(_: list[str]) -> None:
 
     files.refuse_existing(_OUTPUT.value)
     devices.set_up()
-    predictor = prediction.Predictor(models.load(_MODEL.value), **media_flags.resolve())
+    predictor = prediction.Predictor(models.load(_MODEL.value), **media_flags.resolve(_INPUT.value))
     fit = prediction.calibrate(predictor, _INPUT.value, _POINTS.value)
     prediction.save_screen(fit, predictor, _OUTPUT.value)
     print(

@@ -34,8 +34,10 @@ def resolve(name: str, argv: list[str]) -> "ConfigDict":
     except flags.Error as error:
         raise UserError(f"{error}. See `{argv[0]} --help`.") from None
     except Exception as error:  # A config is the user's own code, and may raise anything.
-        cause = " ".join(" ".join(map(str, error.args)).split())
-        problem = "no such field:" if isinstance(error, KeyError) else type(error).__name__ + ":"
+        # ConfigDict wraps the KeyError of an unknown field in an AttributeError.
+        inner = next((arg for arg in error.args if isinstance(arg, KeyError)), error)
+        cause = " ".join(" ".join(map(str, inner.args)).split())
+        problem = "no such field:" if isinstance(inner, KeyError) else type(inner).__name__ + ":"
         raise UserError(f"--config={name}: {problem} {cause}") from None
     if left:
         raise UserError(f"unexpected argument {left[0]!r}. Options look like --name=value.")

@@ -6,8 +6,6 @@ The file takes uint8 RGB `faces` [batch, S, S, 3] to `gaze` [batch, 2]: yaw and 
 It needs the `onnx` extra.
 """
 
-import os
-
 from absl import flags
 
 from ruda_jax.errors import UserError
@@ -24,8 +22,8 @@ def main(argv: list[str]) -> None:
 
     from ruda_jax import models
 
-    model = models.load(os.path.expanduser(_MODEL.value))
-    difference = models.export_onnx(model, os.path.expanduser(_OUTPUT.value))
+    model = models.load(_MODEL.value)
+    difference = models.export_onnx(model, _OUTPUT.value)
     size = model.network.image_size
     print(
         f"Wrote {_OUTPUT.value}: uint8 RGB [batch, {size}, {size}, 3] to [yaw, pitch] in radians. "

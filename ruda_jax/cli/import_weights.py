@@ -7,15 +7,11 @@ gives [yaw, pitch] in radians. A PyTorch file needs PyTorch, and only its tensor
 --order, --size and --crop are for weights that were trained otherwise than the published ones.
 """
 
-import os
-
 from absl import flags
 
 from ruda_jax import files
-from ruda_jax.crop import XGAZE_CROP, Crop
+from ruda_jax.crop import CROPS
 from ruda_jax.errors import UserError
-
-_CROPS = {"camera": XGAZE_CROP, "box": Crop("box"), "unknown": Crop()}
 
 _WEIGHTS = flags.DEFINE_string(
     "weights",
@@ -28,7 +24,7 @@ _ORDER = flags.DEFINE_enum(
 )
 _SIZE = flags.DEFINE_integer("size", None, "Side of its input, in pixels.", 8, 2048)
 _CROP = flags.DEFINE_enum(
-    "crop", None, list(_CROPS), "How its faces were cut: camera (ETH-XGaze's), box or unknown."
+    "crop", None, list(CROPS), "How its faces were cut: camera (ETH-XGaze's), box or unknown."
 )
 
 
@@ -37,12 +33,12 @@ def main(argv: list[str]) -> None:
         raise UserError("--weights is missing. Name a file or a Hugging Face repository.")
     if not _OUTPUT.value:
         raise UserError("--output is missing. Name a folder for the new model.")
-    output = os.path.expanduser(_OUTPUT.value)
+    output = _OUTPUT.value
     files.refuse_existing(output)
 
     from ruda_jax import models
 
-    crop = _CROPS[_CROP.value] if _CROP.value else None
+    crop = CROPS[_CROP.value] if _CROP.value else None
     model = models.import_weights(
         _WEIGHTS.value, order=_ORDER.value, image_size=_SIZE.value, crop=crop
     )

@@ -31,8 +31,8 @@ def refuse_for(what: str, *others: flags.FlagHolder) -> None:
             raise UserError(f"--{flag.name} does not apply to {what}. Leave it out.")
 
 
-def resolve() -> dict[str, Any]:
-    """The `detector` and the `camera` that the options ask for."""
+def resolve(media: str | os.PathLike[str]) -> dict[str, Any]:
+    """The `detector` and the `camera` that the options ask for, to be used on `media`."""
     # We report damaged media ourselves. Workers inherit the variables.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     if os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT") == "SILENT":
@@ -42,7 +42,10 @@ def resolve() -> dict[str, Any]:
 
     from ruda_jax.faces.camera import Camera, FieldOfView, read_camera
     from ruda_jax.faces.detection import Detector
+    from ruda_jax.faces.media import find_media
 
+    if not os.path.exists(media):
+        find_media(media)  # Refuses all but a webcam, before any download can fail.
     if CAMERA.value and FIELD_OF_VIEW.value is not None:
         raise UserError("--camera already fixes the field of view. Leave out --field_of_view.")
     camera: Camera | FieldOfView | None = read_camera(CAMERA.value) if CAMERA.value else None

@@ -85,7 +85,9 @@ def _predict_media(model: "Model") -> None:
     if _SPLIT.value or _SUBJECTS.value or _IDS.value:
         raise UserError("--split, --subjects and --ids choose from a prepared dataset. Drop them.")
     recordings = find_media(_INPUT.value, _SECONDS.value)
-    predictor = Predictor(model, **media_flags.resolve(), uncertainty=_UNCERTAINTY.value)
+    predictor = Predictor(
+        model, **media_flags.resolve(_INPUT.value), uncertainty=_UNCERTAINTY.value
+    )
     if _SCREEN.value:
         predictor.screen = load_screen(_SCREEN.value, predictor)
     predictions = predictor.media(recordings, skip_unreadable=_SKIP.value)
@@ -96,7 +98,7 @@ def _predict_media(model: "Model") -> None:
     if _ANNOTATED.value:
         if files.is_remote(_ANNOTATED.value) or _ANNOTATED.value == _OUTPUT.value:
             raise UserError("--annotated must be a local path, other than --output.")
-        paths = annotation.plan(recordings, pathlib.Path(_ANNOTATED.value).expanduser())
+        paths = annotation.plan(recordings, pathlib.Path(_ANNOTATED.value))
         predictions = annotation.saving(predictions, recordings, paths)
 
     frames = faces = empty = 0

@@ -95,7 +95,7 @@ def main(argv: list[str]) -> None:
     source = importlib.import_module(f"ruda_jax.data_prep.{FORMATS[name]}").source
     write_dataset(
         source(**_options(name, inspect.signature(source))),
-        pathlib.Path(_OUTPUT.value).expanduser() if _OUTPUT.value[0] == "~" else _OUTPUT.value,
+        _OUTPUT.value,
         workers=_WORKERS.value,
         lossless=_LOSSLESS.value,
         skip_unreadable=_SKIP.value,
@@ -109,13 +109,13 @@ def _options(name: str, signature: inspect.Signature) -> dict[str, Any]:
         if "://" in (flag.value or ""):
             raise UserError(f"--{flag.name} must be local. Download or mount {flag.value}.")
         if flag.value:
-            given[flag.name] = pathlib.Path(flag.value).expanduser()
+            given[flag.name] = pathlib.Path(flag.value)
     for option in given.keys() - signature.parameters.keys():
         raise UserError(f"--{option} does not apply to {name}. Leave it out.")
     for option, parameter in signature.parameters.items():
         if parameter.default is parameter.empty and option not in given:
             raise UserError(f"{name} needs --{option}. See `ruda prepare --help`.")
     if name == "media":
-        return given | media_flags.resolve()
+        return given | media_flags.resolve(given["input"])
     media_flags.refuse_for(name)
     return given

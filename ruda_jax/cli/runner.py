@@ -14,6 +14,8 @@ from absl import app, flags
 
 from ruda_jax.errors import Interrupted, UserError
 
+_HOME = re.compile(r"^(--[\w.]+=@?)~(?=/|$)")
+
 
 def run(verb: str, module: ModuleType, arguments: list[str]) -> None:
     """Runs `module.main` as an absl app."""
@@ -22,6 +24,9 @@ def run(verb: str, module: ModuleType, arguments: list[str]) -> None:
         return
     # Otherwise epath imports TensorFlow wherever it happens to be installed.
     os.environ.setdefault("EPATH_USE_TF", "0")
+
+    # The shell leaves a `~` after `=` as it is.
+    arguments = [_HOME.sub(lambda m: m[1] + os.path.expanduser("~"), text) for text in arguments]
 
     def parse(argv: list[str]) -> list[str]:
         try:

@@ -42,7 +42,7 @@ def ordered_batches(
     """Every face once, in order. The last batch is padded to the same size as the others."""
 
     def load(step: int) -> Batch:
-        indices = [step * batch_size + row for row in rows]
+        indices = [step * batch_size + row for row in rows if row < batch_size]
         return _load(dataset, [i for i in indices if i < len(dataset)], len(rows), image_size)
 
     return _prefetch(load, range(-(-len(dataset) // batch_size)))

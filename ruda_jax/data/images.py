@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from ruda_jax.data.source import Unreadable
+from ruda_jax.resize import resize_face
 
 JPEG_QUALITY = 95
 
@@ -42,10 +43,7 @@ def fit(image: np.ndarray, size: int) -> np.ndarray:
         top, left = (side - height) // 2, (side - width) // 2
         margins = (top, side - height - top, left, side - width - left)
         image = cv2.copyMakeBorder(image, *margins, cv2.BORDER_CONSTANT)
-    if side == size:
-        return image
-    interpolation = cv2.INTER_AREA if side > size else cv2.INTER_LINEAR
-    return cv2.resize(image, (size, size), interpolation=interpolation)
+    return resize_face(image, size)
 
 
 def encode(image: np.ndarray | pathlib.Path, size: int, lossless: bool) -> bytes:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 
 import numpy as np
-from etils import epath
 from flax import traverse_util
 
 from ruda_jax.errors import UserError
@@ -28,11 +27,6 @@ def imagenet_file(network: Network) -> str:
     return state_dicts.download(
         repository, "model.safetensors", "fetch it yourself and pass --config.model.weights=FILE"
     )
-
-
-def read_safetensors(path: epath.PathLike) -> state_dicts.StateDict:
-    """The tensors of a safetensors file, or of anything else that `state_dicts.read` takes."""
-    return state_dicts.read(path).state
 
 
 def architecture(state: Mapping[str, np.ndarray]) -> tuple[str, int]:

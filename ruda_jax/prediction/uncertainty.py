@@ -12,7 +12,8 @@ from ruda_jax.models import Model
 from ruda_jax.resize import resize_face
 from ruda_jax.rotation import rotate_images
 
-THETAS = np.radians(np.linspace(-90, 90, 8, dtype=np.float32))  # The range of training.
+# Within the range that both the default recipe and the paper train on.
+THETAS = np.radians(np.linspace(-45, 45, 8, dtype=np.float32))
 
 _spread = jax.jit(rotation_spread)
 

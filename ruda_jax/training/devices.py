@@ -1,5 +1,6 @@
 """Process-wide settings for speed. The command line applies them; importing does not."""
 
+import contextlib
 import ctypes
 import os
 import platform
@@ -13,7 +14,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc
 
 def set_up() -> None:
     """Call this before anything touches a device."""
-    _cache_compilations()
+    with contextlib.suppress(OSError):  # A read-only home only costs time.
+        _cache_compilations()
     _keep_freed_memory()
 
 

@@ -24,6 +24,7 @@ from ruda_jax.training.views import predict_views
 
 _VIEWS, _BATCH = 3, 10
 _LEAST_SCALE = 0.85
+_MOST_NOISE = 0.5
 _MOST_SPREAD = 1.1
 
 
@@ -57,8 +58,10 @@ class Evidence:
     def harm(self) -> str | None:
         """Why the adapted model looks worse than its start, if it does."""
         before, after = self.before, self.after
-        # Noise widens the range too, and losing that is the point of adapting.
-        signal = np.sqrt(max(before.range_deg**2 - np.mean(before.spread_deg**2), 0))
+        # Noise widens the range too, and losing that is the point of adapting. But a bias adds to
+        # the spread and not to the range, so only so much is put down to noise.
+        noise = min(np.sqrt(np.mean(before.spread_deg**2)), _MOST_NOISE * before.range_deg)
+        signal = np.sqrt(before.range_deg**2 - noise**2)
         if after.range_deg < _LEAST_SCALE * signal:
             return (
                 f"its predictions shrank to {after.range_deg / before.range_deg:.0%} of their range"
@@ -73,9 +76,8 @@ def observe(model: Model, faces: Dataset, max_angle_deg: float) -> Behaviour:
     mesh = sharding.all_devices()
     backend = sharding.backend_for(mesh, model.precision)
     step = _make_step(model.network, backend, mesh, max_angle_deg)
-    variables, count = sharding.replicate(model.variables, mesh), sharding.padded_size(_BATCH, mesh)
-    rows = sharding.host_rows(count, mesh)
-    batches = ordered_batches(faces, count, model.network.image_size, rows=rows)
+    variables, rows = sharding.replicate(model.variables, mesh), sharding.host_rows(_BATCH, mesh)
+    batches = ordered_batches(faces, _BATCH, model.network.image_size, rows=rows)
     with contextlib.closing(batches):
         parts = [step(variables, sharding.global_batch(batch["image"], mesh)) for batch in batches]
     return Behaviour(*(np.concatenate(part)[: len(faces)] for part in zip(*parts, strict=True)))
@@ -89,7 +91,9 @@ def _make_step(network: Network, backend: Backend, mesh: Mesh, max_angle_deg: fl
 
     def step(variables: Any, images: jax.Array) -> tuple[jax.Array, jax.Array]:
         estimator, key = Estimator(network, variables, backend, mesh), jax.random.key(0)
-        gaze, thetas, _ = predict_views(estimator, images, key, settings, with_original=True)
+        gaze, thetas, _ = predict_views(
+            estimator, images[:_BATCH], key, settings, with_original=True
+        )
         return gaze[:, 0], rotation_spread(gaze, thetas)
 
     return backend.jit(step, out_shardings=sharding.replicated(mesh))

@@ -20,19 +20,22 @@ _WITNESSES = 100  # Faces that the evidence is gathered on.
 
 
 def within_trained_angles(config: ConfigDict, model: Model) -> ConfigDict:
-    """Limits adaptation's turns to those of training: beyond them, pseudo labels are wrong."""
+    """Beyond the turns of training, pseudo labels are wrong. The guard stops there; else, warns."""
     trainings = [entry for entry in model.history if entry.get("action") == "train"]
     last = trainings[-1] if trainings else {}
     turned = last.get("consistency", "rotation") == "rotation"
     limit = last.get("max_angle_deg", 0.0) if turned else 0.0
-    if limit >= config.adapt.max_angle_deg:
+    if limit >= config.adapt.max_angle_deg or config.adapt.consistency != "rotation":
         return config
-    logger.info(
-        f"The model was trained on faces turned by up to {limit:g} degrees, so adaptation turns "
-        "them no further. `ruda train --model` can teach it rotations."
-    )
+    fact = f"The model was trained on faces turned by up to {limit:g} degrees"
+    if not config.adapt.guard:
+        logger.warning(f"{fact}. Turning them further can do harm; --config=default does not.")
+        return config
+    logger.info(f"{fact}, so adaptation goes no further. `ruda train --model` can teach it more.")
     config = copy.deepcopy(config)
     config.adapt.max_angle_deg = limit
+    if not limit:  # A face and its mirror image are then the only views.
+        config.adapt.views = min(config.adapt.views, 2)
     return config
 
 

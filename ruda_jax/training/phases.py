@@ -16,7 +16,7 @@ from ml_collections import ConfigDict, FrozenConfigDict
 from ruda_jax import configs, files
 from ruda_jax.data import Dataset
 from ruda_jax.errors import UserError
-from ruda_jax.models import Model, Network, storage, torchvision
+from ruda_jax.models import Model, Network, state_dicts, storage, torchvision
 from ruda_jax.models.resnet import ARCHITECTURES
 from ruda_jax.training import faults, guard, hosts, loop, methods, selection, sharding
 from ruda_jax.training.statistics import refresh_statistics
@@ -40,7 +40,8 @@ def train(config: ConfigDict, workdir: epath.PathLike, model: Model | None = Non
     method = _method(factory, FrozenConfigDict(config.train), steps)
     model = model or _new_model(config)
     selection.report_differences(model, source)
-    model = dataclasses.replace(model, crop=source.crop)
+    if source.crop.kind != "unknown":
+        model = dataclasses.replace(model, crop=source.crop)
     notes = {"max_angle_deg": 0.0} if config.train.method == "supervised" else {}
     return _run("train", method, model, {"source": source}, steps, config, workdir, notes)
 
@@ -61,7 +62,7 @@ def adapt(
     selection.report_differences(model, target)
     if len(target) < config.adapt.images:
         logger.warning(f"{target.path} has only {len(target)} faces, so all of them are used.")
-    if config.adapt.guard:
+    if config.adapt.method in methods.ADAPTATION:
         config = guard.within_trained_angles(config, model)
     faces = draw(target, config)
     steps = step_count(config.adapt, len(faces))
@@ -75,7 +76,9 @@ def adapt(
 
     def around(fit: Fit, folder: epath.Path) -> Model:
         settings = config.adapt
-        adapted = fit(refresh_statistics(model, faces, settings) if settings.refresh else model)
+        # A method that also reads the source needs the source's statistics.
+        refreshing = settings.refresh and "source" not in datasets
+        adapted = fit(refresh_statistics(model, faces, settings) if refreshing else model)
         if settings.guard or settings.report:
             return guard.review(model, adapted, target, faces, settings, folder)
         return adapted
@@ -176,6 +179,6 @@ def _new_model(config: ConfigDict) -> Model:
     if settings.weights != "random":
         imagenet = settings.weights == "imagenet"
         file = torchvision.imagenet_file(network) if imagenet else settings.weights
-        variables = torchvision.with_trunk(variables, torchvision.read_safetensors(file))
+        variables = torchvision.with_trunk(variables, state_dicts.read(file).state)
     weights = epath.Path(settings.weights).name
     return Model(network, variables, history=({"action": "initialise", "weights": weights},))

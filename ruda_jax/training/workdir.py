@@ -17,6 +17,8 @@ from ruda_jax.training.lease import Lease, in_use
 
 FORMAT_VERSION = 1
 _RESULTS = ("model", "checkpoints", "metrics.jsonl")
+# `model.json` marks a saved model, which would hide the `model` folder written inside it.
+_OTHER_FILES = ("run.json", "config.json", "report.json", "report.png", "model.json")
 
 Check = Callable[[], None]
 
@@ -33,8 +35,9 @@ def claim(workdir: epath.Path, run: dict[str, Any], config: ConfigDict) -> Itera
         yield lambda: None
         return
     with _hold(workdir) as check:
-        if any((workdir / name).exists() for name in _RESULTS):
-            _require_same_run(workdir, run)
+        stored = _stored_run(workdir)
+        if stored and any((workdir / name).exists() for name in _RESULTS):
+            _require_same_run(workdir, stored, run)
         else:
             files.write_json(workdir / "run.json", {"format_version": FORMAT_VERSION, **run})
             files.write_json(workdir / "config.json", config.to_dict())
@@ -58,10 +61,20 @@ def _hold(workdir: epath.Path) -> Iterator[Check]:
         yield lambda: None
 
 
-def _require_same_run(workdir: epath.Path, run: dict[str, Any]) -> None:
+def _stored_run(workdir: epath.Path) -> dict[str, Any] | None:
+    """The folder's run, if it has one. Without one, it must hold nothing that a run would write."""
     stored = files.read_json(workdir / "run.json") if (workdir / "run.json").exists() else None
-    if not isinstance(stored, dict) or "action" not in stored:
-        raise UserError(f"{workdir} already holds other results. Choose another --workdir.")
+    if isinstance(stored, dict) and "action" in stored:
+        return stored
+    for name in (*_RESULTS, *_OTHER_FILES):
+        if (workdir / name).exists():
+            raise UserError(
+                f"{workdir} already holds other results ({name}). Choose another --workdir."
+            )
+    return None
+
+
+def _require_same_run(workdir: epath.Path, stored: dict[str, Any], run: dict[str, Any]) -> None:
     if stored.get("format_version", 1) > FORMAT_VERSION:
         raise UserError(f"{workdir} was written by a newer ruda_jax. Upgrade to resume it.")
     theirs = _flat(stored)

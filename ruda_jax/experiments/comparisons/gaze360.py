@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from ruda_jax.experiments.comparisons import adversary
 from ruda_jax.experiments.comparisons.joint import predict_together
-from ruda_jax.geometry import angle_difference
+from ruda_jax.geometry import angle_difference, mirror_gaze
 from ruda_jax.metrics import angular_error
 from ruda_jax.training.methods import adam
 from ruda_jax.training.step import Batches, Context, Loss, Method, Output
@@ -24,7 +24,7 @@ def loss(context: Context, batches: Batches) -> Loss:
     source, target, mirrored = predict_together(
         context.student, batches["source"]["image"], images, images[:, :, ::-1]
     )
-    mirrored_back = mirrored.gaze * jnp.array([-1, 1])
+    mirrored_back = mirror_gaze(mirrored.gaze)
     features, from_source = adversary.domains(source.features, target.features)
     telling, accuracy = adversary.telling(context.extra["domain"], features, from_source)
     value = (
