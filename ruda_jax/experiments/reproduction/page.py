@@ -19,7 +19,7 @@ _HEAD = """<!doctype html>
       content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <style>
   body { font: 16px/1.5 system-ui, sans-serif; color: #1b1f24; background: white;
-         max-width: 68rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word; }
+         max-width: 76rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word; }
   h2 { font-size: 1.1rem; margin-top: 2.5rem; }
   section { display: flex; flex-wrap: wrap; gap: 1rem 3rem; align-items: start; overflow-x: auto; }
   table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
