@@ -31,9 +31,8 @@ def main() -> None:
         train = (*ruda, "train", "--config=cpu", f"--config.source={folder}/data")
         train += ("--config.model.weights=random", "--config.train.steps=2")
         for run in "first", "second":
-            print(
-                f"two steps of `cpu`, {run} run: {seconds(*train, f'--workdir={folder}/{run}'):.1f} s"
-            )
+            taken = seconds(*train, f"--workdir={folder}/{run}")
+            print(f"two steps of `cpu`, {run} run: {taken:.1f} s")
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ def get_config() -> ConfigDict:
 
     config.train = train = _phase(batch_size=80, views=5)
     train.method = "rat"  # Or `supervised`.
+    train.degrade = 0.0  # The share of faces that are seen through a random, worse camera.
     train.ramp = (0.0, 0.0)  # The part of the run over which angles and `degrade` grow from zero.
 
     config.adapt = adapt = _phase(batch_size=10, views=20)
@@ -61,7 +62,6 @@ def _phase(batch_size: int, views: int) -> ConfigDict:
     phase.loss = "distribution"  # Or Table 3's `l1` and `l2`.
     phase.consistency = "rotation"  # Or Table 6's `geometry` and `noise`.
     phase.mirror = False  # Flip every other view: a second exact symmetry.
-    phase.degrade = 0.0  # The share of faces that the student sees through a random, worse camera.
     phase.epochs = 10
     phase.steps = config_dict.placeholder(int)  # When set, replaces `epochs`.
     phase.learning_rate = 1e-4

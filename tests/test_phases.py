@@ -167,7 +167,7 @@ def test_paper_is_section_4_3():
     )
     for phase in train, adapt:
         assert (phase.epochs, phase.learning_rate, phase.betas) == (10, 1e-4, (0.5, 0.95))
-        assert (phase.schedule, phase.mirror, phase.degrade) == ("constant", False, 0)
+        assert (phase.schedule, phase.mirror, train.degrade) == ("constant", False, 0)
 
 
 @pytest.mark.parametrize(

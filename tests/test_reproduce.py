@@ -65,7 +65,7 @@ def test_every_table_is_planned_with_each_distinct_run_once(public, tmp_path):
 
 
 def test_cells_run_the_papers_method_at_the_configs_size(tmp_path):
-    recipe = {"train__mirror": True, "adapt__degrade": 0.5, "adapt__views": 3, "adapt__ema": 0.5}
+    recipe = {"train__mirror": True, "train__degrade": 0.5, "adapt__views": 3, "adapt__ema": 0.5}
     study = plan.open_study(tiny.config(**recipe, train__learning_rate=0.01), tmp_path, seeds=2)
     (task,), paper = study.tasks, configs.load("paper")
     rows = {row.label: row for table in study.tables.values() for row in table.rows}

@@ -32,7 +32,7 @@ def flat(tree):
 
 def assert_moved_alike(ours, theirs, start):
     ours, theirs, start = flat(ours), flat(theirs), flat(start)
-    # Adam turns a gradient that is zero but for rounding into a whole step, so a few entries differ.
+    # Adam turns a gradient of pure rounding into a whole step, so a few entries differ.
     assert np.linalg.norm(ours - theirs) <= 0.1 * np.linalg.norm(theirs - start)
 
 

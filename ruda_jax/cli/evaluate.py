@@ -65,7 +65,7 @@ def _table(result: dict[str, Any]) -> str:
         lines.append(f"{name:<{width}}  {subject['count']:>7,}  {subject['mean_error_deg']:5.2f}")
     lines += [
         f"\n{result['count']:,} faces of {result['data']}, split {result['split']}",
-        f"mean error {result['mean_error_deg']:.2f} degrees, median {result['median_error_deg']:.2f}",
+        "mean error {mean_error_deg:.2f} degrees, median {median_error_deg:.2f}".format(**result),
         f"bias: yaw {result['yaw_bias_deg']:+.2f}, pitch {result['pitch_bias_deg']:+.2f} degrees",
     ]
     if seen := result["adaptation_faces_included"]:

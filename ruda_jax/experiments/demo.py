@@ -19,12 +19,12 @@ from ruda_jax.training import evaluation, phases
 
 logger = logging.getLogger(__name__)
 
-# A soft, warm, hazy camera: it biases predictions in the image's frame, which consistency can undo.
+# A cool, hazy camera: it biases predictions in the image's frame, which consistency can undo.
 # The light is the studio's, because the bias of a side light turns and mirrors with the face.
 TARGET = dataclasses.replace(
     synthetic.TARGET,
     light=synthetic.SOURCE.light,
-    sensor=synthetic.Sensor(cast=(1.15, 1.0, 0.75), gain=0.9, haze=0.2, blur_mm=3.0, noise=3.0),
+    sensor=synthetic.Sensor(cast=(0.8, 1.0, 1.2), haze=0.2, noise=3.0),
 )
 
 _MOST_SOURCE_FACES = 3000
@@ -120,12 +120,13 @@ def _save_picture(
     faces: list[Sample], scores: dict[str, evaluation.Evaluation], path: epath.Path
 ) -> None:
     """A row for each score, whose first predictions are for `faces`."""
+    labelled = [draw_gaze(np.asarray(f.image), np.asarray(f.gaze), _LABEL_COLOUR) for f in faces]
     figure = Figure(figsize=(10, 3.4), layout="constrained")
     figure.suptitle("Rendered target faces: true gaze in green, predicted in red")
     for axes, (name, score) in zip(figure.subplots(len(scores)), scores.items(), strict=True):
         tiles = [
-            draw_gaze(draw_gaze(face.image, face.gaze, _LABEL_COLOUR), gaze, _PREDICTION_COLOUR)
-            for face, gaze in zip(faces, score.predictions, strict=False)
+            draw_gaze(tile, gaze, _PREDICTION_COLOUR)
+            for tile, gaze in zip(labelled, score.predictions, strict=False)
         ]
         axes.imshow(np.hstack(tiles))
         mean = f"mean error {score.mean_error_deg:.1f}° on {score.count:,} faces"

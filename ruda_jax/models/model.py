@@ -74,7 +74,7 @@ class Network:
             name, shape = path[-1].key, leaf.shape
             if name != "kernel":
                 return np.full(shape, name in ("scale", "var"), np.float32)
-            # PyTorch's variances: He's by fan-out for a convolution, and a smaller one for the head.
+            # As in torchvision: He's by fan-out for a convolution, and less for the head.
             variance = 2 * shape[2] / leaf.size if leaf.ndim == 4 else 1 / (3 * shape[0])
             return rng.standard_normal(shape, np.float32) * variance**0.5
 

@@ -54,8 +54,8 @@ def review(
     evidence = Evidence(*(observe(m, faces, settings.max_angle_deg) for m in (start, adapted)))
     harm = evidence.harm()
     kept = "starting" if harm and settings.guard else "adapted"
-    report = {"faces": len(faces), "unseen": pool is unseen, **evidence.figures()}
-    report |= {"harm": harm, "kept": kept}
+    verdict = {"faces": len(faces), "unseen": pool is unseen, "harm": harm, "kept": kept}
+    report = {**verdict, **evidence.figures()}
     if hosts.is_leader():
         write_report(workdir, evidence, report)
     history = (*start.history, {**adapted.history[-1], "report": report})

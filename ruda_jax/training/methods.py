@@ -49,11 +49,9 @@ def cgda(settings: ConfigDict, steps: int) -> Method:
 
     def loss(context: Context, batches: Batches) -> Loss:
         images = batches["target"]["image"]
-        camera_key, student_key, teacher_key = jax.random.split(context.key, 3)
+        student_key, teacher_key = (jax.random.fold_in(context.key, i) for i in (1, 2))
         seen = predict_views(context.teacher, images, teacher_key, settings)
         labels = pseudo_label(seen.gaze, seen.thetas)
-        if settings.degrade:
-            images = degrade(camera_key, images, settings.degrade)
         gaze, thetas, _ = predict_views(context.student, images, student_key, settings)
         value = VIEW_LOSSES[settings.loss](gaze, thetas, labels).mean()
         if settings.anchor:
