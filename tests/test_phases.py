@@ -54,7 +54,7 @@ def test_adaptation_leaves_its_record(adapted):
     entry = models.load(adapted).history[-1]
     assert len(set(entry["ids"])) == 20 and set(entry["ids"]) < set(FACES.ids)
     report = json.loads((adapted / "report.json").read_text())
-    assert report == entry["report"]
+    assert report == entry["evidence"]
     assert (report["faces"], report["unseen"]) == (tiny.COUNT - 20, True)
     assert (adapted / "report.png").read_bytes().startswith(b"\x89PNG")
     assert json.loads((adapted / "config.json").read_text())["adapt"]["views"] == 2
@@ -72,11 +72,11 @@ def test_the_guard_undoes_a_harmful_run(adapted, tmp_path, monkeypatch):
     config = default_recipe(adapted.parent / "target")
 
     guarded = training.adapt(config, tmp_path / "guarded", start)
-    assert guarded.history[-1]["report"]["kept"] == "starting"
+    assert guarded.history[-1]["evidence"]["kept"] == "starting"
     assert tiny.weights(tmp_path / "guarded") == tiny.weights(tiny.MODEL.parent)
 
     config.adapt.guard = False
-    report = training.adapt(config, tmp_path / "unguarded", start).history[-1]["report"]
+    report = training.adapt(config, tmp_path / "unguarded", start).history[-1]["evidence"]
     assert report["harm"] and report["kept"] == "adapted"
 
 

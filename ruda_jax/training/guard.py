@@ -58,5 +58,5 @@ def review(
     report = {**verdict, **evidence.figures()}
     if hosts.is_leader():
         write_report(workdir, evidence, report)
-    history = (*start.history, {**adapted.history[-1], "report": report})
+    history = (*start.history, {**adapted.history[-1], "evidence": report})
     return dataclasses.replace(start if kept == "starting" else adapted, history=history)
