@@ -20,7 +20,11 @@ from ruda_jax.models.model import Bins
 
 NETWORK = models.Network("resnet8", width=4, image_size=16)
 BINNED = dataclasses.replace(NETWORK, bins=Bins(28, first_deg=-42.0, step_deg=3.0))
-needs_extra = pytest.mark.skipif(not importlib.util.find_spec("jax2onnx"), reason="no onnx extra")
+
+
+def needs_extra(test):
+    missing = not importlib.util.find_spec("jax2onnx")
+    return pytest.mark.peers(pytest.mark.skipif(missing, reason="no onnx extra")(test))
 
 
 @needs_extra
