@@ -26,7 +26,7 @@ def _random_camera(key: Array, image: Float[Array, "S S 3"]) -> Float[Array, "S 
     size = len(image)
     blur, zoom = uniform(0.003, 0.015), jnp.exp(uniform(-0.08, 0.08))
     rows, columns = (_resampling(size, blur, zoom, uniform(-0.03, 0.03)) for _ in range(2))
-    image = jnp.einsum("yi,ijc,xj->yxc", rows, image, columns)
+    image = jnp.einsum("yi,ijc,xj->yxc", rows, image, columns, precision="highest")
 
     grey = jnp.sum(image * jax.nn.softmax(uniform(-1, 1, 3)), axis=-1, keepdims=True)
     saturation = jnp.maximum(uniform(-0.5, 1.3), 0)

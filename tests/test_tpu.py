@@ -15,6 +15,8 @@ from ruda_jax import rotation, rotation_products
 
 def lower_every_step():
     """Prints each step's device count and StableHLO, at the paper's batches and 224 px."""
+    from ruda_jax import configs
+    from ruda_jax.experiments import comparisons
     from ruda_jax.models import Backend, Network
     from ruda_jax.training import evaluation, methods, sharding, step
 
@@ -34,7 +36,14 @@ def lower_every_step():
         return {"image": images, "gaze": labels, "head_pose": labels}
 
     zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), variables)
-    for factories, settings in (methods.TRAINING, config.train), (methods.ADAPTATION, config.adapt):
+    default = configs.load("default")
+    rivals = {f"rival {n}": m for n, m in comparisons.METHODS.items() if n != "cgda"}
+    for factories, settings in (
+        (methods.TRAINING, config.train),
+        (methods.ADAPTATION | rivals, config.adapt),
+        ({"default rat": methods.rat}, default.train),
+        ({"default cgda": methods.cgda}, default.adapt),
+    ):
         for name, factory in factories.items():
             method = factory(settings, 100)
             state = step.initial_state(method, zeros, 0, mesh)
@@ -64,6 +73,8 @@ def test_every_step_lowers_for_eight_chips(lowered):
 
 def test_no_geometry_or_head_is_multiplied_in_bfloat16(lowered):
     for name, (_, module) in lowered.items():
+        if name.startswith("rival"):  # Their discriminators need no such precision.
+            continue
         products = re.findall(r"stablehlo\.(?:dot|convolution).*", module)
         rounded = [line for line in products if "HIGHEST" not in line]
         assert len(rounded) < len(products), "the head is a product at the highest precision"
