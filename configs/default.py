@@ -1,4 +1,4 @@
-"""The best recipe that we have measured; docs/recipe.md says what each change adds."""
+"""Our recipe. docs/recipe.md gives the reason for each change, and how far it was measured."""
 
 from ml_collections import ConfigDict
 

@@ -5,6 +5,7 @@ import pathlib
 import re
 from collections.abc import Callable, Iterable
 
+from ruda_jax import files
 from ruda_jax.errors import UserError
 
 _logger = logging.getLogger(__name__)
@@ -53,4 +54,4 @@ def matching(folder: pathlib.Path, pattern: str) -> list[pathlib.Path]:
 def in_order(paths: Iterable[pathlib.Path]) -> list[pathlib.Path]:
     """Sorts p2 before p10, and drops hidden files and the copies that macOS adds to archives."""
     visible = (path for path in paths if not path.name.startswith((".", "__MACOSX")))
-    return sorted(visible, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(12), str(path)))
+    return sorted(visible, key=files.natural_order)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import uuid
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,11 @@ from ruda_jax.errors import UserError
 
 def is_remote(path: epath.PathLike) -> bool:
     return "://" in str(path)
+
+
+def natural_order(path: epath.PathLike) -> str:
+    """A sort key that puts p2 before p10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 
 def refuse_existing(path: epath.PathLike) -> None:

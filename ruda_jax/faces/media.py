@@ -207,7 +207,7 @@ def find_media(
         raise UserError(f"'{media}' does not exist as a file or folder. Check the path.")
     below = (file.relative_to(path) for file in path.rglob("*") if file.is_file())
     names = [name for name in below if not any(part.startswith(".") for part in name.parts)]
-    names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name)))
+    names.sort(key=files.natural_order)
     usable = [name for name in names if _PHOTO.match(name.suffix) or _VIDEO.match(name.suffix)]
     if not usable:
         raise UserError(f"{path} holds no photos or videos, such as .jpg, .png or .mp4 files.")

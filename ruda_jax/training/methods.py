@@ -103,7 +103,7 @@ VIEW_LOSSES: dict[str, Callable[[Array, Array, Array], Array]] = {
 
 
 def adam(settings: ConfigDict, steps: int) -> optax.GradientTransformation:
-    peak, rate = settings.learning_rate, settings.learning_rate
+    rate = settings.learning_rate
     if settings.schedule == "cosine":
-        rate = optax.warmup_cosine_decay_schedule(peak / 25, peak, steps // 10, steps)
+        rate = optax.warmup_cosine_decay_schedule(rate / 25, rate, steps // 10, steps)
     return optax.adam(rate, *settings.betas)

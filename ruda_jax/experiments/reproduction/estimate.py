@@ -13,7 +13,7 @@ from ml_collections import ConfigDict, FrozenConfigDict
 
 from ruda_jax.experiments.reproduction.plan import Run, Study
 from ruda_jax.experiments.reproduction.tables import SPREAD, Table
-from ruda_jax.models import Backend, Network
+from ruda_jax.models import Network
 from ruda_jax.training import faults, methods, phases, sharding, step
 
 _FORWARD = 1 / 3  # Of a pass forward and back.
@@ -90,7 +90,7 @@ def _measure(model: ConfigDict, config: ConfigDict) -> Speed:
     images = np.zeros((rows, model.image_size, model.image_size, 3), np.uint8)
     faces = {"image": images, "gaze": np.zeros((rows, 2), np.float32)}
     batches = sharding.global_batch({"source": faces}, mesh)
-    advance = step.make_step(method, network, Backend.default(config.precision), mesh)
+    advance = step.make_step(method, network, sharding.backend_for(mesh, config.precision), mesh)
     times: list[float] = []
     while sum(times[1:]) < _TIMED_S:
         start = time.perf_counter()
