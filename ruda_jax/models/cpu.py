@@ -4,7 +4,8 @@ Arrays are NHWC, kernels are `[3, 3, C, O]`, and the padding is one pixel.
 """
 
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -82,6 +83,24 @@ def _direct_backward(stride: int, saved: tuple[Array, ...], gradient: Array) -> 
 
 
 direct.defvjp(_direct_forward, _direct_backward)
+
+
+def by_taps(x: Array, kernel: Array, stride: int) -> Array:
+    """One product for each of the kernel's taps, without the padding that fills a tiny map."""
+    weights = jnp.unstack(kernel.reshape(9, *kernel.shape[2:]))
+    taps = itertools.product(*(_taps(size, stride) for size in x.shape[1:3]))
+    return sum(
+        jnp.pad(x[:, rows, columns] @ weight, ((0, 0), vertical, horizontal, (0, 0)))
+        for weight, ((rows, vertical), (columns, horizontal)) in zip(weights, taps, strict=True)
+    )  # type: ignore[return-value]
+
+
+def _taps(size: int, stride: int) -> Iterator[tuple[slice, tuple[int, int]]]:
+    """Along one axis: the pixels that each tap reads, and the outputs it misses at each end."""
+    for offset in (-1, 0, 1):
+        read = range(offset, size + offset, stride)
+        before, after = int(read[0] < 0), int(read[-1] >= size)
+        yield slice(offset + before * stride, read[-1] + 1, stride), (before, after)
 
 
 @jax.custom_vjp

@@ -51,6 +51,8 @@ def convolve(x: Array, kernel: Array, stride: int, backend: Backend) -> Array:
     if backend.platform == "cpu" and exact:
         if size == 1:
             return x[:, ::stride, ::stride] @ kernel[0, 0]
+        if size == 3 and max(x.shape[1:3]) <= 2 * stride:
+            return cpu.by_taps(x, kernel, stride)
         if (size, stride) == (3, 1) and cpu.tile_count(x) >= _WINOGRAD_MIN_TILES:
             return cpu.winograd(x, kernel)
         if size == 3:
