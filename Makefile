@@ -2,7 +2,7 @@
 PYTHON ?= python3
 PACKAGING = setup.cfg requirements.txt pyproject.toml
 
-.PHONY: demo test test-peers lint
+.PHONY: demo test test-peers lint benchmark
 
 demo: .venv/.installed
 	.venv/bin/ruda demo
@@ -14,6 +14,13 @@ test: .venv/.installed-dev
 # own, so that `make test` shows that the main job needs none of the three.
 test-peers: .venv-peers/.installed
 	.venv-peers/bin/pytest -m peers
+
+# The steps beside PyTorch's and beside their floors, then whole runs from disk. It installs
+# nothing, since PYTHON must already have this machine's builds of JAX and PyTorch.
+benchmark:
+	$(PYTHON) benchmarks/steps.py --architectures resnet18 resnet50
+	$(PYTHON) benchmarks/floors.py
+	$(PYTHON) benchmarks/end_to_end.py
 
 # mypy cannot follow setup.cfg's package_dir in the checkout, so it reads an installed copy.
 lint: .venv/.installed-dev

@@ -2,7 +2,7 @@
 
     python benchmarks/end_to_end.py [--steps=500] [--config.FIELD=VALUE ...]
 
-Compare the rates with `steps.py`. The defaults suit an accelerator.
+The defaults suit an accelerator.
 """
 
 import argparse
@@ -14,6 +14,8 @@ import sys
 import tempfile
 import time
 
+from steps import Case, in_new_process, measure
+
 
 def ruda(*arguments: str) -> float:
     """Runs a verb, and returns its seconds."""
@@ -22,11 +24,16 @@ def ruda(*arguments: str) -> float:
     return time.perf_counter() - start
 
 
-def milliseconds_per_step(workdir: pathlib.Path, phase: str) -> float:
-    """The mean over all but the first logged stretch, which holds the compilation."""
-    batch_size = json.loads((workdir / "config.json").read_text())[phase]["batch_size"]
+def step_times(workdir: pathlib.Path, phase: str) -> tuple[float, float]:
+    """Milliseconds for a step of the run, after the stretch that compiles, and for a bare step."""
+    config = json.loads((workdir / "config.json").read_text())
+    model, settings = config["model"], config[phase]
+    case = Case(
+        settings["method"], model["architecture"], model["image_size"], settings["batch_size"]
+    )
     rows = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines()[1:])
-    return 1000 * statistics.mean(batch_size / row["images_per_second"] for row in rows)
+    seconds = statistics.mean(case.batch / row["images_per_second"] for row in rows)
+    return 1000 * seconds, in_new_process(measure, case, "ours")
 
 
 def main() -> None:
@@ -44,9 +51,13 @@ def main() -> None:
         }
         for phase, arguments in phases.items():
             shared = ["--config=paper", "--config.log_every=10", f"--workdir={folder / phase}"]
+            shared.append("--config.model.weights=random")  # As fast, and needs no download.
             seconds = ruda(phase, *shared, *arguments, *overrides)
-            step = milliseconds_per_step(folder / phase, phase)
-            print(f"ruda {phase}: {step:.1f} ms a step after compilation; {seconds:.0f} s in all")
+            step, bare = step_times(folder / phase, phase)
+            print(
+                f"ruda {phase}: {step / 10:.2f} s for 100 steps after compilation, "
+                f"{bare / step:.0%} of the bare step's rate; {seconds:.0f} s in all"
+            )
 
 
 if __name__ == "__main__":
