@@ -14,7 +14,7 @@ from ruda_jax import files
 from ruda_jax.data import Dataset
 from ruda_jax.faces.normalisation import to_vector
 from ruda_jax.models import Model
-from ruda_jax.prediction.predictor import BATCH_SIZE, Prediction, Predictor
+from ruda_jax.prediction.predictor import Prediction, Predictor
 from ruda_jax.prediction.uncertainty import uncertainty
 
 Row = dict[str, str]
@@ -67,14 +67,13 @@ def dataset_columns(with_uncertainty: bool) -> list[str]:
 
 def dataset_rows(model: Model, dataset: Dataset, with_uncertainty: bool) -> Iterator[Row]:
     """A row for each stored face, in the frame of its virtual camera."""
-    for start in range(0, len(dataset), BATCH_SIZE):
-        samples = [dataset[index] for index in range(len(dataset))[start : start + BATCH_SIZE]]
-        images = [sample["image"] for sample in samples]
-        predictions = model.predict(np.stack(images), BATCH_SIZE)
-        spreads = uncertainty(model, images, BATCH_SIZE) if with_uncertainty else ()
-        for index, (sample, angles) in enumerate(zip(samples, predictions, strict=True)):
-            names = {column: as_text(sample[column]) for column in ("id", "subject")}
-            yield names | _direction(angles) | _cells(_UNCERTAINTY, spreads[index : index + 1], 3)
+    from ruda_jax.training.evaluation import predict_dataset  # Loads Grain, which media never need.
+
+    faces = zip(dataset.ids, dataset.subjects, predict_dataset(model, dataset), strict=True)
+    for index, (name, subject, angles) in enumerate(faces):
+        spread = uncertainty(model, [dataset[index]["image"]]) if with_uncertainty else ()
+        names = {"id": as_text(name), "subject": as_text(subject)}
+        yield names | _direction(angles) | _cells(_UNCERTAINTY, spread, 3)
 
 
 @contextlib.contextmanager
