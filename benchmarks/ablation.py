@@ -1,122 +1,138 @@
-"""What each ingredient of the default recipe adds, on rendered faces seen through four cameras.
+"""What each ingredient of the default recipe adds, on rendered faces seen through five cameras.
 
-    python benchmarks/ablation.py --workdir=runs/ablation [--config=cpu] [--jobs=1]
+    python benchmarks/ablation.py --workdir=runs/ablation [--full] [--rows default paper]
 
-Every source run makes the same number of passes. Run it again to resume.
+Every source run makes 96,000 passes, and each seed has its own. The network is a narrow ResNet-8
+at 32 px, or with --full that of the `cpu` config. Run it again to resume.
 """
 
 import argparse
-import concurrent.futures
 import dataclasses
-import multiprocessing
 import pathlib
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import cv2
 import numpy as np
+from ml_collections import ConfigDict
 
-from ruda_jax import configs, data
+from ruda_jax import configs, data, training
 from ruda_jax.crop import XGAZE_CROP
 from ruda_jax.data_prep import synthetic
+from ruda_jax.training import devices
 
 SEEDS = range(3)
-_ROWS = np.linspace(0, 1, 96)[:, None, None]
+STUDIO = dataclasses.replace(synthetic.SOURCE, name="other people", people=20)
+ASIDE = dataclasses.replace(STUDIO, gaze_centre=(18, 12), gaze_range=(15, 15))
 
 
 def _jpeg(image: np.ndarray) -> np.ndarray:
     return cv2.imdecode(cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 10])[1], 1)
 
 
-# What each does to the built-in target. `degrade` imitates neither of the last two.
-CAMERAS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "target": lambda image: image,
-    "dark": lambda image: (image * [0.4, 0.3, 0.2]).astype(np.uint8),
-    "jpeg": _jpeg,
-    "bands": lambda image: (image * (0.8 + 0.2 * np.sin(50 * _ROWS))).astype(np.uint8),
+def _bands(image: np.ndarray) -> np.ndarray:
+    return np.uint8(image * (0.8 + 0.2 * np.sin(np.linspace(0, 30, len(image))))[:, None, None])
+
+
+# Who looks where, and what the camera then does. `degrade` imitates none of the last three.
+CAMERAS: dict[str, tuple[synthetic.Domain, Callable[[np.ndarray], np.ndarray]]] = {
+    "webcam": (synthetic.TARGET, np.copy),
+    "dark": (ASIDE, lambda image: np.uint8(image * [0.4, 0.3, 0.2])),
+    "JPEG": (synthetic.TARGET, _jpeg),
+    "bands": (STUDIO, _bands),
+    "false colour": (STUDIO, lambda image: np.roll(image, 1, axis=-1)),
 }
 
-_SUPERVISED = {"train.method": "supervised"}
-# Row: changes to the config. Rows that change nothing under `train` share the first one's model.
-VARIANTS: dict[str, dict[str, Any]] = {
+_SUPERVISED = {"train.method": "supervised", "train.steps": 3000}
+# Row: changes to the config. The `adapt` rows share the first one's source models.
+ROWS: dict[str, dict[str, Any]] = {
     "default": {},
-    "default, source seed 1": {"seed": 1},
-    "default, float32": {"precision": "float32"},
     "paper": {},
     "supervised": {**_SUPERVISED, "train.mirror": False, "train.degrade": 0.0},
     "supervised, same augmentation": _SUPERVISED,
-    "training: no degradation": {"train.degrade": 0.0},
-    "training: no mirror": {"train.mirror": False},
-    "training: no ramp": {"train.ramp": (0.0, 0.0)},
-    "training: 90 degrees": {"train.max_angle_deg": 90.0},
-    "adaptation: no refresh": {"adapt.refresh": 0.0},
-    "adaptation: no anchor": {"adapt.anchor": 0.0},
-    "adaptation: no mirror": {"adapt.mirror": False},
-    "adaptation: EMA 0.99": {"adapt.ema": 0.99},
+    "train: no degradation": {"train.degrade": 0.0},
+    "train: no mirror": {"train.mirror": False},
+    "train: no ramp": {"train.ramp": (0.0, 0.0)},
+    "train: five views within 90°": {
+        "train.views": 5,
+        "train.max_angle_deg": 90.0,
+        "train.batch_size": 16,
+        "train.steps": 1000,
+    },
+    "adapt: no refresh": {"adapt.refresh": 0.0},
+    "adapt: no filter": {"adapt.filter": False},
+    "adapt: within 45°": {"adapt.max_angle_deg": 45.0},
+    "adapt: no mirror": {"adapt.mirror": False},
+    "adapt: no anchor": {"adapt.anchor": 0.0},
+    "adapt: moving teacher": {"adapt.ema": 0.99},
+    "adapt: constant rate": {"adapt.schedule": "constant"},
+    "default in bfloat16": {"precision": "bfloat16"},
 }
 
 
-def render(workdir: pathlib.Path) -> None:
-    if not (workdir / "source").exists():
-        data.write_dataset(synthetic.source("source", 6000, 96), workdir / "source", workers=None)
-    faces = [synthetic.sample(synthetic.TARGET, index, 96, 0) for index in range(500)]
-    for name, camera in CAMERAS.items():
+def configured(row: str, full: bool) -> ConfigDict:
+    config = configs.load("cpu_paper" if row == "paper" else "cpu")
+    if not full:  # Random first weights need a higher rate, and it is the same for the paper's.
+        small = configs.load("small_tables")
+        config.model.update(small.model)
+        for field in "learning_rate", "schedule", "betas":
+            config.train[field] = small.train[field]
+    config.update(precision="float32", checkpoint_every=10**6, log_every=500)
+    config.adapt.report = False
+    config.update_from_flattened_dict(ROWS[row])
+    return config
+
+
+def render(workdir: pathlib.Path, size: int) -> None:
+    for name, domain, count in ("source", synthetic.SOURCE, 6000), ("studio", STUDIO, 400):
         if not (workdir / name).exists():
+            faces = synthetic.source(domain, count, size)
+            data.write_dataset(faces, workdir / name, workers=None, lossless=True)
+    for name, (domain, camera) in CAMERAS.items():
+        if not (workdir / name).exists():
+            faces = (synthetic.sample(domain, index, 2 * size) for index in range(400))
             seen = [dataclasses.replace(face, image=camera(face.image)) for face in faces]
             data.write_samples(seen, workdir / name, crop=XGAZE_CROP, lossless=True)
 
 
-def row(name: str, base: str, workdir: pathlib.Path) -> str:
-    """Trains, adapts to each camera with each seed, and returns the table's line."""
-    from filelock import FileLock
+def measure(row: str, config: ConfigDict, workdir: pathlib.Path) -> str:
+    """Trains with each seed, adapts to each camera, and returns the table's line."""
+    sources = workdir / "train" / ("default" if row.startswith("adapt") else row)
+    config.source = str(workdir / "source")
+    models = [training.train(config, sources / str(config.seed)) for config.seed in SEEDS]
 
-    from ruda_jax import training
-    from ruda_jax.training import devices
+    def error(model: Any, camera: str) -> float:
+        return training.evaluate(model, data.open_dataset(workdir / camera)).mean_error_deg
 
-    devices.set_up()
-    config, changes = configs.load("cpu_paper" if name == "paper" else base), VARIANTS[name]
-    config.update_from_flattened_dict({"source": str(workdir / "source"), **changes})
-    config.checkpoint_every = 10**6
-    config.adapt.report = False
-    if config.train.method == "supervised":
-        config.train.steps *= config.train.views + 1
-    source = "default" if name.startswith("adaptation") else name
-    with FileLock(workdir / f"{source}.lock"):
-        model = training.train(config, workdir / "train" / source)
+    def adapted(seed: int, camera: str) -> Any:
+        config.update(seed=seed, target=str(workdir / camera))
+        return training.adapt(config, workdir / "adapt" / row / f"{camera} {seed}", models[seed])
 
-    targets = {camera: data.open_dataset(workdir / camera) for camera in CAMERAS}
-    before = [training.evaluate(model, faces).mean_error_deg for faces in targets.values()]
-    print(f"{name}, before adaptation: {np.round(before, 2)}", file=sys.stderr)
-    after = []
-    for camera, faces in targets.items():
-        config.target = str(faces.path)
-        for config.seed in SEEDS:
-            adapted = training.adapt(config, workdir / name / f"{camera}-{config.seed}", model)
-            after.append(training.evaluate(adapted, faces).mean_error_deg)
-    errors = np.reshape(after, (len(CAMERAS), -1))
-    cells = [*errors.mean(axis=1), np.mean(before), errors.mean()]
-    worst = np.max(errors.T - before)
-    return f"| {name} | {' | '.join(f'{cell:.2f}' for cell in cells)} | {worst:+.2f} |"
+    studio = np.array([error(model, "studio") for model in models])
+    after = before = np.array([[error(model, camera) for camera in CAMERAS] for model in models])
+    if config.train.method != "supervised":
+        after = np.array([[error(adapted(s, camera), camera) for camera in CAMERAS] for s in SEEDS])
+    cells = [
+        *(f"{x.mean():.2f} ± {x.std(ddof=1):.2f}" for x in (studio, before.mean(1), after.mean(1))),
+        *(f"{x:.1f}" for x in after.mean(0)),
+        f"{np.max(after - before):+.1f}",
+    ]
+    return f"| {row} | {' | '.join(cells)} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workdir", type=pathlib.Path, required=True)
-    parser.add_argument("--config", default="cpu")
-    parser.add_argument("--jobs", type=int, default=1, help="processes that share the device")
+    parser.add_argument("--full", action="store_true")
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     options = parser.parse_args()
 
-    render(options.workdir)
-    print(
-        "| recipe |", *(f"{camera} |" for camera in CAMERAS), "mean before | mean after | worst |"
-    )
-    print("|---" * (len(CAMERAS) + 4) + "|", flush=True)
-    spawn = multiprocessing.get_context("spawn")
-    with concurrent.futures.ProcessPoolExecutor(options.jobs, spawn) as pool:
-        rows = [pool.submit(row, name, options.config, options.workdir) for name in VARIANTS]
-        for finished in concurrent.futures.as_completed(rows):
-            print(finished.result(), flush=True)
+    devices.set_up()
+    render(options.workdir, configured("default", options.full).model.image_size)
+    print("| recipe | studio | before | after |", *(f"{name} |" for name in CAMERAS), "worst |")
+    print("|---" * (len(CAMERAS) + 5) + "|")
+    for row in options.rows:
+        print(measure(row, configured(row, options.full), options.workdir), flush=True)
 
 
 if __name__ == "__main__":

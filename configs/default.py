@@ -20,11 +20,13 @@ def get_config() -> ConfigDict:
     config.train.degrade = 0.5
     config.train.ramp = (0.1, 0.4)
 
-    config.adapt.views = 8
-    config.adapt.max_angle_deg = 30.0
+    config.adapt.views = 4
+    config.adapt.epochs = 5
+    config.adapt.max_angle_deg = 10.0
     config.adapt.learning_rate = 5e-5
     config.adapt.ema = 1.0  # A teacher that follows the student follows it into collapse.
     config.adapt.anchor = 0.1
     config.adapt.refresh = 0.5
+    config.adapt.filter = True
     config.adapt.guard = True
     return config

@@ -15,6 +15,7 @@ def get_config() -> ConfigDict:
     config.train.steps = 1200
     config.train.learning_rate = 5e-3
     config.train.degrade = 0.0  # It would leave little of the other camera to adapt to.
+    config.adapt.views, config.adapt.epochs = 8, 10
     config.adapt.learning_rate = 3e-4
     config.adapt.refresh = 1.0
     # Over the whole circle, a bias that is fixed in the image averages to nothing.

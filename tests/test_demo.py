@@ -16,8 +16,8 @@ def tiny_config(seed=0):
     config.seed = seed
     config.model.update(width=4, image_size=16)
     config.train.update(batch_size=4, steps=2)
-    # Other tests cover these three, and each costs a compilation.
-    config.adapt.update(refresh=0.0, guard=False, report=False)
+    # Other tests cover these four, and each costs a compilation.
+    config.adapt.update(refresh=0.0, filter=False, guard=False, report=False)
     config.adapt.update(images=4, batch_size=2, views=2, steps=2)
     return config
 

@@ -158,13 +158,8 @@ def test_paper_is_section_4_3():
     train, adapt = config.train, config.adapt
     assert (config.model.architecture, config.model.image_size) == ("resnet18", 224)
     assert (train.views, adapt.views, train.batch_size, adapt.batch_size) == (5, 20, 80, 10)
-    assert (adapt.images, adapt.ema, adapt.guard, adapt.anchor, adapt.refresh) == (
-        100,
-        0.99,
-        0,
-        0,
-        0,
-    )
+    assert (adapt.images, adapt.ema) == (100, 0.99)
+    assert not any((adapt.guard, adapt.anchor, adapt.refresh, adapt.filter))
     for phase in train, adapt:
         assert (phase.epochs, phase.learning_rate, phase.betas) == (10, 1e-4, (0.5, 0.95))
         assert (phase.schedule, phase.mirror, train.degrade) == ("constant", False, 0)

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.signal
 import tiny
 from ml_collections import ConfigDict
@@ -12,7 +13,7 @@ import ruda_jax as ruda
 from ruda_jax import configs, data, models
 from ruda_jax.degradation import degrade
 from ruda_jax.resize import resize_face
-from ruda_jax.training import methods
+from ruda_jax.training import filters, methods
 from ruda_jax.training.evidence import Behaviour, Evidence
 from ruda_jax.training.guard import within_trained_angles
 from ruda_jax.training.statistics import refresh_statistics
@@ -111,6 +112,68 @@ def test_refresh_blends_in_the_first_layers_statistics():
     expected = 0.75 * old["stem"]["mean"] + 0.25 * np.array(mean)
     np.testing.assert_allclose(new["stem"]["mean"], expected, atol=1e-5)
     jax.tree.map(np.testing.assert_array_equal, new["layer2_0"], old["layer2_0"])
+
+
+@pytest.mark.parametrize("option", [o for group in filters.GROUPS for o in group.values()])
+def test_a_built_in_filter_equals_filtering_the_image(option):
+    network = models.Network("resnet8", 4, 32)
+    variables = network.init(0)
+    # Only the middle tap, so that the window's edge reflects little.
+    variables["params"]["stem"]["kernel"] *= np.pad([[1]], 3)[..., None, None]
+    model = models.Model(network, variables)
+
+    def stem(model, image):
+        kernel = model.variables["params"]["stem"]["kernel"]
+        windows = np.lib.stride_tricks.sliding_window_view(image, (7, 7), (0, 1))
+        standardised = (windows.transpose(0, 1, 3, 4, 2) - network.mean) / network.std
+        response = np.tensordot(standardised, kernel, 3)
+        return (response - model.variables["batch_stats"]["stem"]["mean"])[8:-8, 8:-8]
+
+    image = RNG.random((32, 32, 3))
+    grey = image.mean(axis=-1, keepdims=True)
+    colour = scipy.ndimage.gaussian_filter(image - grey, option.colour_blur, axes=(0, 1))
+    seen = scipy.ndimage.gaussian_filter(
+        grey + option.saturation * colour, option.blur, axes=(0, 1)
+    )
+    effect = np.linalg.norm(stem(model, seen) - stem(model, image))
+    miss = np.linalg.norm(stem(filters.filtered(model, option), image) - stem(model, seen))
+    assert miss < (0.1 if option.colour_blur else 0.01) * effect
+
+
+@pytest.mark.parametrize(
+    ("count", "scale", "fall", "noise", "taken"),
+    [
+        (100, 1, 0.1, 0.1, True),
+        (100, 1, 0.1, 1.0, False),  # Within the noise.
+        (100, 0.8, 0.5, 0.1, False),  # No more than shrinking gives.
+        (100, 2, -0.1, 0.1, False),  # A wider range earns nothing.
+        (100, 0, 3, 0, False),
+        (5, 1, 1, 0.1, False),
+    ],
+)
+def test_a_filter_must_surely_lower_the_spread(count, scale, fall, noise, taken):
+    gaze, spread = RNG.normal(0, 0.2, (count, 2)), np.full(count, 3.0)
+    after = Behaviour(scale * gaze, spread - fall + noise * np.resize([1, -1], count))
+    assert (filters.sure_gain(Behaviour(gaze, spread), after) > 0) == taken
+
+
+def test_the_best_filter_of_each_group_is_kept():
+    start, gaze = models.load(tiny.MODEL), RNG.normal(0, 0.2, (50, 2))
+
+    def chosen(*spreads):
+        behaviours = (Behaviour(gaze, np.full(50, spread)) for spread in spreads)
+        return filters.choose(start, lambda model: filters.Choice(model, next(behaviours)))
+
+    assert chosen(3, 4, 4, 3, 3, 4).model is start
+    assert chosen(5, 4, 3, 4, 4, 4).filters == ("grey",)
+    both = chosen(5, 4, 3, 4, 4, 2)
+    assert both.filters == ("grey", "blur")
+    expected = filters.filtered(start, filters.Filter(saturation=0, blur=1.2))
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6),
+        both.model.variables,
+        expected.variables,
+    )
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from ml_collections import FrozenConfigDict
+from ml_collections import ConfigDict, FrozenConfigDict
 
 from ruda_jax.data import Dataset
 from ruda_jax.data.batches import ordered_batches
@@ -22,6 +22,7 @@ from ruda_jax.training import sharding
 from ruda_jax.training.step import Estimator
 from ruda_jax.training.views import predict_views
 
+WITNESSES = 100  # The most faces that evidence is gathered on.
 _VIEWS, _BATCH = 3, 10
 _LEAST_SCALE = 0.85
 _MOST_NOISE = 0.5
@@ -71,11 +72,15 @@ class Evidence:
         return None
 
 
-def observe(model: Model, faces: Dataset, max_angle_deg: float) -> Behaviour:
+def witnesses(faces: Dataset) -> Dataset:
+    return faces.select(np.sort(np.random.default_rng(0).permutation(len(faces))[:WITNESSES]))
+
+
+def observe(model: Model, faces: Dataset, config: ConfigDict) -> Behaviour:
     """Predicts on each face, upright and in a few turned and mirrored views: the same each call."""
     mesh = sharding.all_devices()
     backend = sharding.backend_for(mesh, model.precision)
-    step = _make_step(model.network, backend, mesh, max_angle_deg)
+    step = _make_step(model.network, backend, mesh, config.rotation, config.adapt.max_angle_deg)
     variables, rows = sharding.replicate(model.variables, mesh), sharding.host_rows(_BATCH, mesh)
     batches = ordered_batches(faces, _BATCH, model.network.image_size, rows=rows)
     with contextlib.closing(batches):
@@ -84,13 +89,15 @@ def observe(model: Model, faces: Dataset, max_angle_deg: float) -> Behaviour:
 
 
 @functools.lru_cache(maxsize=1)
-def _make_step(network: Network, backend: Backend, mesh: Mesh, max_angle_deg: float) -> Any:
+def _make_step(
+    network: Network, backend: Backend, mesh: Mesh, rotation: str, max_angle_deg: float
+) -> Any:
     settings = FrozenConfigDict(
         {"views": _VIEWS, "max_angle_deg": max_angle_deg, "mirror": True, "consistency": "rotation"}
     )
 
     def step(variables: Any, images: jax.Array) -> tuple[jax.Array, jax.Array]:
-        estimator, key = Estimator(network, variables, backend, mesh), jax.random.key(0)
+        estimator, key = Estimator(network, variables, backend, mesh, rotation), jax.random.key(0)
         gaze, thetas, _ = predict_views(
             estimator, images[:_BATCH], key, settings, with_original=True
         )

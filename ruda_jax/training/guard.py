@@ -4,19 +4,16 @@ import copy
 import dataclasses
 import logging
 
-import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
 from ruda_jax.data import Dataset
 from ruda_jax.models import Model
 from ruda_jax.training import hosts
-from ruda_jax.training.evidence import Evidence, observe
+from ruda_jax.training.evidence import WITNESSES, Evidence, observe, witnesses
 from ruda_jax.training.report import write_report
 
 logger = logging.getLogger(__name__)
-
-_WITNESSES = 100  # Faces that the evidence is gathered on.
 
 
 def within_trained_angles(config: ConfigDict, model: Model) -> ConfigDict:
@@ -44,16 +41,16 @@ def review(
     adapted: Model,
     target: Dataset,
     used: Dataset,
-    settings: ConfigDict,
+    config: ConfigDict,
     workdir: epath.Path,
 ) -> Model:
     """Writes the report, and returns the model to keep, with the report in its history."""
     unseen = target.without(used.ids)
-    pool = unseen if len(unseen) >= min(len(used), _WITNESSES) // 4 + 1 else used
-    faces = pool.select(np.sort(np.random.default_rng(0).permutation(len(pool))[:_WITNESSES]))
-    evidence = Evidence(*(observe(m, faces, settings.max_angle_deg) for m in (start, adapted)))
+    pool = unseen if len(unseen) >= min(len(used), WITNESSES) // 4 + 1 else used
+    faces = witnesses(pool)
+    evidence = Evidence(*(observe(model, faces, config) for model in (start, adapted)))
     harm = evidence.harm()
-    kept = "starting" if harm and settings.guard else "adapted"
+    kept = "starting" if harm and config.adapt.guard else "adapted"
     verdict = {"faces": len(faces), "unseen": pool is unseen, "harm": harm, "kept": kept}
     report = {**verdict, **evidence.figures()}
     if hosts.is_leader():

@@ -19,13 +19,14 @@ from ruda_jax.errors import UserError
 from ruda_jax.models import Model, Network, state_dicts, storage, torchvision
 from ruda_jax.models.resnet import ARCHITECTURES
 from ruda_jax.training import faults, guard, hosts, loop, methods, selection, sharding
-from ruda_jax.training.statistics import refresh_statistics
+from ruda_jax.training.preparation import prepare
 from ruda_jax.training.step import Method
 from ruda_jax.training.workdir import claim
 
 logger = logging.getLogger(__name__)
 
-Fit = Callable[[Model], Model]
+# Trains a model, and adds some notes to its history.
+Fit = Callable[[Model, dict[str, Any]], Model]
 
 
 def train(config: ConfigDict, workdir: epath.PathLike, model: Model | None = None) -> Model:
@@ -75,12 +76,13 @@ def adapt(
     model = dataclasses.replace(model, precision=config.precision)
 
     def around(fit: Fit, folder: epath.Path) -> Model:
-        settings = config.adapt
-        # A method that also reads the source needs the source's statistics.
-        refreshing = settings.refresh and "source" not in datasets
-        adapted = fit(refresh_statistics(model, faces, settings) if refreshing else model)
-        if settings.guard or settings.report:
-            return guard.review(model, adapted, target, faces, settings, folder)
+        if "source" in datasets:  # The first layers must then go on serving the source's camera.
+            adapted = fit(model, {})
+        else:
+            prepared, filters = prepare(model, faces, config)
+            adapted = fit(prepared, {"filters_built_in": list(filters)} if filters else {})
+        if config.adapt.guard or config.adapt.report:
+            return guard.review(model, adapted, target, faces, config, folder)
         return adapted
 
     return _run("adapt", method, model, datasets, steps, config, workdir, notes, around)
@@ -124,15 +126,15 @@ def _run(
         devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
         logger.info(f"{config[action].method}: {steps:,} steps on {faces}, on {devices}.")
 
-        def fit(model: Model) -> Model:
+        def fit(model: Model, found: dict[str, Any]) -> Model:
             state = loop.fit(method, model, datasets, steps, config, workdir, check_hold)
             variables = {"params": state.params["network"], "batch_stats": state.batch_stats}
-            history = (*model.history, {**run, **notes})
+            history = (*model.history, {**run, **notes, **found})
             return Model(
                 model.network, jax.device_get(variables), model.crop, history, config.precision
             )
 
-        model = around(fit, workdir) if around else fit(start)
+        model = around(fit, workdir) if around else fit(start, {})
         if hosts.is_leader():
             check_hold()
             storage.save(model, workdir / "model")

@@ -25,7 +25,9 @@ _FACES = 48
 _EARLY_LAYERS = ("stem", "layer1")
 
 
-def refresh_statistics(model: Model, faces: Dataset, settings: ConfigDict) -> Model:
+def refresh_statistics(
+    model: Model, faces: Dataset, settings: ConfigDict, rotation: str = "gather"
+) -> Model:
     """Blends in a share, `settings.refresh`, of the statistics of these faces and their views."""
     mesh = sharding.all_devices()
     rows, size = sharding.host_rows(_FACES, mesh), model.network.image_size
@@ -33,7 +35,8 @@ def refresh_statistics(model: Model, faces: Dataset, settings: ConfigDict) -> Mo
     with contextlib.closing(batches):
         images = sharding.global_batch(next(batches)["image"], mesh)
     views = FrozenConfigDict({**settings.to_dict(), "views": 1})
-    step = _make_step(model.network, sharding.backend_for(mesh, model.precision), mesh, views)
+    backend = sharding.backend_for(mesh, model.precision)
+    step = _make_step(model.network, backend, mesh, rotation, views)
     updated = jax.device_get(step(sharding.replicate(model.variables, mesh), images))
     share = settings.refresh / (1 - MOMENTUM)  # One update has gone only that far.
     statistics = dict(model.variables["batch_stats"])
@@ -45,9 +48,11 @@ def refresh_statistics(model: Model, faces: Dataset, settings: ConfigDict) -> Mo
 
 
 @functools.lru_cache(maxsize=1)
-def _make_step(network: Network, backend: Backend, mesh: Mesh, settings: FrozenConfigDict) -> Any:
+def _make_step(
+    network: Network, backend: Backend, mesh: Mesh, rotation: str, settings: FrozenConfigDict
+) -> Any:
     def step(variables: Any, images: jax.Array) -> Any:
-        estimator, key = Estimator(network, variables, backend, mesh), jax.random.key(0)
+        estimator, key = Estimator(network, variables, backend, mesh, rotation), jax.random.key(0)
         views = predict_views(
             estimator, images[:_FACES], key, settings, with_original=True, train=True
         )
