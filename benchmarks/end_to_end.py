@@ -2,7 +2,8 @@
 
     python benchmarks/end_to_end.py [--steps=500] [--config.FIELD=VALUE ...]
 
-The defaults suit an accelerator.
+The defaults suit an accelerator. The bare step follows changes to the architecture, image size
+and batch size only.
 """
 
 import argparse

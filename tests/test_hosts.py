@@ -45,6 +45,7 @@ def whole_job(folder, changes):
     steps = {"train__steps": STEPS, "adapt__steps": STEPS, "checkpoints_kept": STEPS}
     config, start = tiny.config(checkpoint_every=1, **steps, **changes), models.load(tiny.MODEL)
     training.train(config, folder / "train", start)
+    config.adapt.update(mirror=True, anchor=0.1, refresh=0.5, filter=True)
     training.adapt(config, folder / "adapt", start)
     finished = training.train(config, folder / "train", start)
     result = training.evaluate(finished, data.open_dataset(tiny.FACES))

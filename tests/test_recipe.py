@@ -141,19 +141,19 @@ def test_a_built_in_filter_equals_filtering_the_image(option):
 
 
 @pytest.mark.parametrize(
-    ("count", "scale", "fall", "noise", "taken"),
+    ("scale", "fall", "noise", "taken"),
     [
-        (100, 1, 0.1, 0.1, True),
-        (100, 1, 0.1, 1.0, False),  # Within the noise.
-        (100, 0.8, 0.5, 0.1, False),  # No more than shrinking gives.
-        (100, 2, -0.1, 0.1, False),  # A wider range earns nothing.
-        (100, 0, 3, 0, False),
-        (5, 1, 1, 0.1, False),
+        (1, 0.1, 0.1, True),
+        (1, 0.1, 1.0, False),  # Within the noise.
+        (0.8, 0.5, 0.1, False),  # No more than shrinking gives.
+        (2, -0.1, 0.1, False),  # A wider range earns nothing.
+        (0, 3, 0, False),
+        (0.01, 2.99, 0, False),
     ],
 )
-def test_a_filter_must_surely_lower_the_spread(count, scale, fall, noise, taken):
-    gaze, spread = RNG.normal(0, 0.2, (count, 2)), np.full(count, 3.0)
-    after = Behaviour(scale * gaze, spread - fall + noise * np.resize([1, -1], count))
+def test_a_filter_must_surely_lower_the_spread(scale, fall, noise, taken):
+    gaze, spread = RNG.normal(0, 0.2, (100, 2)), np.full(100, 3.0)
+    after = Behaviour(scale * gaze, spread - fall + noise * np.resize([1, -1], 100))
     assert (filters.sure_gain(Behaviour(gaze, spread), after) > 0) == taken
 
 

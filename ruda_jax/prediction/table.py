@@ -67,9 +67,9 @@ def dataset_columns(with_uncertainty: bool) -> list[str]:
 
 def dataset_rows(model: Model, dataset: Dataset, with_uncertainty: bool) -> Iterator[Row]:
     """A row for each stored face, in the frame of its virtual camera."""
-    from ruda_jax.training.evaluation import predict_dataset  # Loads Grain, which media never need.
+    from ruda_jax.training.evaluation import predict_each  # Loads Grain, which media never need.
 
-    faces = zip(dataset.ids, dataset.subjects, predict_dataset(model, dataset), strict=True)
+    faces = zip(dataset.ids, dataset.subjects, predict_each(model, dataset), strict=True)
     for index, (name, subject, angles) in enumerate(faces):
         spread = uncertainty(model, [dataset[index]["image"]]) if with_uncertainty else ()
         names = {"id": as_text(name), "subject": as_text(subject)}

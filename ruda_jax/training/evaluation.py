@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-import math
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -58,6 +58,14 @@ def evaluate(model: Model, dataset: Dataset) -> Evaluation:
 @faults.advice(memory="Free the device, or use --precision=bfloat16.")
 def predict_dataset(model: Model, dataset: Dataset) -> Float[np.ndarray, "N 2"]:
     """Gaze in radians for every face, in order. Each host reads a part, and gets all of it."""
+    hidden = jax.process_index() > 0
+    gazes = predict_each(model, dataset)
+    bar = tqdm.tqdm(gazes, "Predicting", len(dataset), leave=False, delay=2, disable=hidden)
+    return np.fromiter(bar, (np.float32, 2))
+
+
+def predict_each(model: Model, dataset: Dataset) -> Iterator[Float[np.ndarray, "2"]]:
+    """`predict_dataset`, face by face as the results come."""
     if jax.process_count() > 1:
         weights, faces = storage.fingerprint(model)[:16], dataset.fingerprint
         hosts.require_agreement({"model": weights, "data": faces, "precision": model.precision})
@@ -72,13 +80,14 @@ def predict_dataset(model: Model, dataset: Dataset) -> Float[np.ndarray, "N 2"]:
         model.network.image_size,
         rows=sharding.host_rows(batch_size, mesh),
     )
-    count, hidden = math.ceil(len(dataset) / batch_size), jax.process_index() > 0
-    gaze: list[jax.Array] = []
+    queued: list[jax.Array] = []
     with contextlib.closing(batches):
-        for batch in tqdm.tqdm(batches, "Predicting", count, leave=False, delay=2, disable=hidden):
-            gaze.append(step(variables, sharding.global_batch(batch["image"], mesh)))
-            jax.block_until_ready(gaze[-2:-1])  # Bounds the queue, and keeps the device busy.
-    return np.concatenate(gaze)[: len(dataset)]
+        for batch in batches:
+            queued.append(step(variables, sharding.global_batch(batch["image"], mesh)))
+            if len(queued) > 1:  # One batch behind, so that the device stays busy.
+                yield from np.asarray(queued.pop(0))
+    for last in queued:
+        yield from np.asarray(last)[: len(dataset) % batch_size or None]
 
 
 @functools.cache

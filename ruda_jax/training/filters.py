@@ -24,7 +24,7 @@ class Filter(NamedTuple):
     blur: float = 0.0
 
 
-_FEWEST_FACES = 20  # For a standard error that means something.
+_LEAST_RANGE_DEG = 1.0  # Below it, as with a still face, shrinking cannot be told from a gain.
 # At most one of each group is taken.
 GROUPS = (
     {
@@ -61,7 +61,7 @@ def choose(start: Model, fit: Callable[[Model], Choice]) -> Choice:
 
 def sure_gain(before: Behaviour, after: Behaviour) -> float:
     """The fall in the faces' spread, less two standard errors and what mere shrinking explains."""
-    if len(before.gaze) < _FEWEST_FACES or not after.range_deg:
+    if min(before.range_deg, after.range_deg) < _LEAST_RANGE_DEG:
         return 0.0
     falls = before.spread_deg - after.spread_deg * max(1, before.range_deg / after.range_deg)
     return float(falls.mean() - 2 * falls.std(ddof=1) / np.sqrt(len(falls)))

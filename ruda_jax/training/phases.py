@@ -25,8 +25,7 @@ from ruda_jax.training.workdir import claim
 
 logger = logging.getLogger(__name__)
 
-# Trains a model, and adds some notes to its history.
-Fit = Callable[[Model, dict[str, Any]], Model]
+Fit = Callable[[Model], Model]
 
 
 def train(config: ConfigDict, workdir: epath.PathLike, model: Model | None = None) -> Model:
@@ -76,11 +75,8 @@ def adapt(
     model = dataclasses.replace(model, precision=config.precision)
 
     def around(fit: Fit, folder: epath.Path) -> Model:
-        if "source" in datasets:  # The first layers must then go on serving the source's camera.
-            adapted = fit(model, {})
-        else:
-            prepared, filters = prepare(model, faces, config)
-            adapted = fit(prepared, {"filters_built_in": list(filters)} if filters else {})
+        # A method that also reads the source needs first layers that suit the source's camera.
+        adapted = fit(model if "source" in datasets else prepare(model, faces, config))
         if config.adapt.guard or config.adapt.report:
             return guard.review(model, adapted, target, faces, config, folder)
         return adapted
@@ -126,15 +122,15 @@ def _run(
         devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
         logger.info(f"{config[action].method}: {steps:,} steps on {faces}, on {devices}.")
 
-        def fit(model: Model, found: dict[str, Any]) -> Model:
+        def fit(model: Model) -> Model:
             state = loop.fit(method, model, datasets, steps, config, workdir, check_hold)
             variables = {"params": state.params["network"], "batch_stats": state.batch_stats}
-            history = (*model.history, {**run, **notes, **found})
+            history = (*model.history, {**run, **notes})
             return Model(
                 model.network, jax.device_get(variables), model.crop, history, config.precision
             )
 
-        model = around(fit, workdir) if around else fit(start, {})
+        model = around(fit, workdir) if around else fit(start)
         if hosts.is_leader():
             check_hold()
             storage.save(model, workdir / "model")

@@ -12,9 +12,11 @@ from ruda_jax.training.statistics import refresh_statistics
 
 logger = logging.getLogger(__name__)
 
+_FEWEST_FACES = 20  # To judge a filter by.
 
-def prepare(start: Model, faces: Dataset, config: ConfigDict) -> tuple[Model, tuple[str, ...]]:
-    """Fits the first layers to the camera. Also returns the names of the filters built in."""
+
+def prepare(start: Model, faces: Dataset, config: ConfigDict) -> Model:
+    """Fits the first layers to the camera."""
 
     def refreshed(model: Model) -> Model:
         if not config.adapt.refresh:
@@ -25,9 +27,9 @@ def prepare(start: Model, faces: Dataset, config: ConfigDict) -> tuple[Model, tu
         model = refreshed(model)
         return filters.Choice(model, observe(model, witnesses(faces), config))
 
-    if not config.adapt.filter:
-        return refreshed(start), ()
+    if not config.adapt.filter or len(faces) < _FEWEST_FACES:
+        return refreshed(start)
     logger.info("Trying filters for this camera.")
     model, _, names = filters.choose(start, fit)
     logger.info(f"Built in: {', '.join(names)}." if names else "None makes the views agree better.")
-    return model, names
+    return model
