@@ -44,7 +44,7 @@ CAMERAS: dict[str, tuple[synthetic.Domain, Callable[[np.ndarray], np.ndarray]]] 
 }
 
 _SUPERVISED = {"train.method": "supervised", "train.steps": 3000}
-# Row: changes to the config. The `adapt` rows share the first one's source models.
+# Row: changes to the config. Rows that differ only in `adapt` share their source models.
 ROWS: dict[str, dict[str, Any]] = {
     "default": {},
     "paper": {},
@@ -64,6 +64,7 @@ ROWS: dict[str, dict[str, Any]] = {
     "adapt: within 45°": {"adapt.max_angle_deg": 45.0},
     "adapt: no mirror": {"adapt.mirror": False},
     "adapt: no anchor": {"adapt.anchor": 0.0},
+    "train: no degradation; adapt: no anchor": {"train.degrade": 0.0, "adapt.anchor": 0.0},
     "adapt: moving teacher": {"adapt.ema": 0.99},
     "adapt: constant rate": {"adapt.schedule": "constant"},
     "default in bfloat16": {"precision": "bfloat16"},
@@ -97,7 +98,7 @@ def render(workdir: pathlib.Path, size: int) -> None:
 
 def measure(row: str, config: ConfigDict, workdir: pathlib.Path) -> str:
     """Trains with each seed, adapts to each camera, and returns the table's line."""
-    sources = workdir / "train" / ("default" if row.startswith("adapt") else row)
+    sources = workdir / "train" / ("default" if row.startswith("adapt") else row.split(";")[0])
     config.source = str(workdir / "source")
     models = [training.train(config, sources / str(config.seed)) for config.seed in SEEDS]
 
@@ -109,9 +110,8 @@ def measure(row: str, config: ConfigDict, workdir: pathlib.Path) -> str:
         return training.adapt(config, workdir / "adapt" / row / f"{camera} {seed}", models[seed])
 
     studio = np.array([error(model, "studio") for model in models])
-    after = before = np.array([[error(model, camera) for camera in CAMERAS] for model in models])
-    if config.train.method != "supervised":
-        after = np.array([[error(adapted(s, camera), camera) for camera in CAMERAS] for s in SEEDS])
+    before = np.array([[error(model, camera) for camera in CAMERAS] for model in models])
+    after = np.array([[error(adapted(s, camera), camera) for camera in CAMERAS] for s in SEEDS])
     cells = [
         *(f"{x.mean():.2f} ± {x.std(ddof=1):.2f}" for x in (studio, before.mean(1), after.mean(1))),
         *(f"{x:.1f}" for x in after.mean(0)),

@@ -1,4 +1,4 @@
-"""Our recipe. docs/recipe.md gives the reason for each change, and how far it was measured."""
+"""Our recipe. docs/recipe.md gives the reason for each change, and what it adds."""
 
 from ml_collections import ConfigDict
 
