@@ -21,7 +21,6 @@ from ruda_jax.crop import XGAZE_CROP
 from ruda_jax.data_prep import synthetic
 from ruda_jax.training import devices
 
-SEEDS = range(3)
 STUDIO = dataclasses.replace(synthetic.SOURCE, name="other people", people=20)
 ASIDE = dataclasses.replace(STUDIO, gaze_centre=(18, 12), gaze_range=(15, 15))
 
@@ -96,11 +95,11 @@ def render(workdir: pathlib.Path, size: int) -> None:
             data.write_samples(seen, workdir / name, crop=XGAZE_CROP, lossless=True)
 
 
-def measure(row: str, config: ConfigDict, workdir: pathlib.Path) -> str:
+def measure(row: str, config: ConfigDict, seeds: range, workdir: pathlib.Path) -> str:
     """Trains with each seed, adapts to each camera, and returns the table's line."""
     sources = workdir / "train" / ("default" if row.startswith("adapt") else row.split(";")[0])
     config.source = str(workdir / "source")
-    models = [training.train(config, sources / str(config.seed)) for config.seed in SEEDS]
+    models = [training.train(config, sources / str(config.seed)) for config.seed in seeds]
 
     def error(model: Any, camera: str) -> float:
         return training.evaluate(model, data.open_dataset(workdir / camera)).mean_error_deg
@@ -111,7 +110,7 @@ def measure(row: str, config: ConfigDict, workdir: pathlib.Path) -> str:
 
     studio = np.array([error(model, "studio") for model in models])
     before = np.array([[error(model, camera) for camera in CAMERAS] for model in models])
-    after = np.array([[error(adapted(s, camera), camera) for camera in CAMERAS] for s in SEEDS])
+    after = np.array([[error(adapted(s, camera), camera) for camera in CAMERAS] for s in seeds])
     cells = [
         *(f"{x.mean():.2f} ± {x.std(ddof=1):.2f}" for x in (studio, before.mean(1), after.mean(1))),
         *(f"{x:.1f}" for x in after.mean(0)),
@@ -124,6 +123,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workdir", type=pathlib.Path, required=True)
     parser.add_argument("--full", action="store_true")
+    parser.add_argument("--seeds", type=int, default=3, help="how many")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     options = parser.parse_args()
 
@@ -132,7 +132,8 @@ def main() -> None:
     print("| recipe | studio | before | after |", *(f"{name} |" for name in CAMERAS), "worst |")
     print("|---" * (len(CAMERAS) + 5) + "|")
     for row in options.rows:
-        print(measure(row, configured(row, options.full), options.workdir), flush=True)
+        config = configured(row, options.full)
+        print(measure(row, config, range(options.seeds), options.workdir), flush=True)
 
 
 if __name__ == "__main__":
