@@ -5,8 +5,8 @@ import pathlib
 import re
 from collections.abc import Callable, Iterable
 
-from ruda_jax import files
 from ruda_jax.errors import UserError
+from ruda_jax.io import files
 
 _logger = logging.getLogger(__name__)
 _LEVELS_DOWN = 2  # Unzipping often adds a folder of its own.

@@ -2,10 +2,10 @@
 
 import pathlib
 
-from ruda_jax import files
 from ruda_jax.data import Source
 from ruda_jax.data.source import DEFAULT_SPLIT
 from ruda_jax.data_prep import folders, patches
+from ruda_jax.io import files
 
 TRAIN_COUNT = 756_540
 _KEYS = patches.Keys("face_patch", gaze=("face_gaze", 0), head_pose=("face_head_pose", 0))

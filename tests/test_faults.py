@@ -173,7 +173,7 @@ def test_a_background_save_that_finds_the_disk_full(train, expected, tmp_path, m
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(UserError, match=r"disk is full.*Make room"):
-        patch.setattr("ruda_jax.files.write_json", full)
+        patch.setattr("ruda_jax.io.files.write_json", full)
         train(tmp_path, checkpoint_every=1)
     assert saved(tmp_path) == [2, 4]
     assert train(tmp_path) == expected

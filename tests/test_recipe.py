@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 import ruda_jax as ruda
 from ruda_jax import configs, data, models
 from ruda_jax.degradation import degrade
-from ruda_jax.resize import resize_face
+from ruda_jax.io.resize import resize_face
 from ruda_jax.training import filters, methods
 from ruda_jax.training.evidence import Behaviour, Evidence
 from ruda_jax.training.guard import within_trained_angles

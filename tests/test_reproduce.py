@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 import tiny
 
-from ruda_jax import configs, data, files, models
+from ruda_jax import configs, data, models
 from ruda_jax.data import layout
 from ruda_jax.errors import UserError
 from ruda_jax.experiments.reproduction import estimate, plan, report, running
 from ruda_jax.experiments.reproduction.tables import FINE_TUNE, SPREAD, SUPERVISED, Row, Table
+from ruda_jax.io import files
 from ruda_jax.training import loop, phases
 
 SMALL = {"adapt__images": 10, "train__steps": 3, "adapt__steps": 3}

@@ -21,7 +21,8 @@ _OUTPUT = flags.DEFINE_string("output", None, "A new JSON file.", required=True)
 
 
 def main(_: list[str]) -> None:
-    from ruda_jax import files, models, prediction
+    from ruda_jax import models, prediction
+    from ruda_jax.io import files
     from ruda_jax.training import devices
 
     files.refuse_existing(_OUTPUT.value)

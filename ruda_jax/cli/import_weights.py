@@ -9,9 +9,9 @@ gives [yaw, pitch] in radians. A PyTorch file needs PyTorch, and only its tensor
 
 from absl import flags
 
-from ruda_jax import files
 from ruda_jax.crop import CROPS
 from ruda_jax.errors import UserError
+from ruda_jax.io import files
 
 _WEIGHTS = flags.DEFINE_string(
     "weights",

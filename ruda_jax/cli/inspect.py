@@ -27,9 +27,9 @@ def main(argv: list[str]) -> None:
 
     from etils import epath
 
-    from ruda_jax import files
     from ruda_jax.data import layout, list_splits, open_dataset
     from ruda_jax.experiments import overview
+    from ruda_jax.io import files
 
     if _OUTPUT.value:
         files.refuse_existing(_OUTPUT.value)

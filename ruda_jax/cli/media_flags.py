@@ -56,8 +56,8 @@ def resolve(media: str | os.PathLike[str]) -> dict[str, Any]:
 
 def is_dataset(path: str) -> bool:
     """Whether `path` is meant as a prepared dataset, finished or not, and so is not media."""
-    from ruda_jax import files
     from ruda_jax.data import layout
+    from ruda_jax.io import files
 
     marks = (os.path.join(path, name) for name in (layout.MANIFEST, layout.PROGRESS))
     return files.is_remote(path) or any(map(os.path.exists, marks))

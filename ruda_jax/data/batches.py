@@ -11,7 +11,7 @@ import numpy as np
 
 from ruda_jax.data.dataset import Dataset
 from ruda_jax.data.workers import usable_cores
-from ruda_jax.resize import resize_face
+from ruda_jax.io.resize import resize_face
 
 Batch = dict[str, np.ndarray]
 

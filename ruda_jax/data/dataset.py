@@ -10,11 +10,11 @@ import numpy as np
 from etils import epath
 from numpy.typing import ArrayLike
 
-from ruda_jax import files
 from ruda_jax.crop import Crop
 from ruda_jax.data import images, layout
 from ruda_jax.data.reader import SplitReader, shard_names
 from ruda_jax.errors import UserError
+from ruda_jax.io import files
 
 _MOST_LISTED = 20
 

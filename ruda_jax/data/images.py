@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from ruda_jax.data.source import Unreadable
-from ruda_jax.resize import resize_face
+from ruda_jax.io.resize import resize_face
 
 JPEG_QUALITY = 95
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from ruda_jax import files
 from ruda_jax.errors import UserError
+from ruda_jax.io import files
 
 FORMAT_VERSION = 1
 MANIFEST = "ruda_dataset.json"  # Written last: a dataset without it is incomplete.

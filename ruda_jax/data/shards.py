@@ -14,10 +14,10 @@ import numpy as np
 from etils import epath
 from numpy.typing import ArrayLike
 
-from ruda_jax import files
 from ruda_jax.data import images, layout, records
 from ruda_jax.data.source import Sample, Skipped, Unit, Unreadable
 from ruda_jax.errors import UserError
+from ruda_jax.io import files
 
 _logger = logging.getLogger(__name__)
 _UNKNOWN = (math.nan, math.nan)

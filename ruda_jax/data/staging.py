@@ -12,8 +12,8 @@ import platformdirs
 import tqdm
 from etils import epath
 
-from ruda_jax import files
 from ruda_jax.errors import UserError
+from ruda_jax.io import files
 
 _logger = logging.getLogger(__name__)
 _DOWNLOADS_AT_ONCE = 8

@@ -12,13 +12,13 @@ import filelock
 import numpy as np
 from etils import epath
 
-from ruda_jax import files
 from ruda_jax.crop import Crop
 from ruda_jax.data import layout
 from ruda_jax.data.shards import Receipt, ShardJob, tally
 from ruda_jax.data.source import DEFAULT_SPLIT, Sample, Source, Unit
 from ruda_jax.data.workers import run_jobs, usable_cores
 from ruda_jax.errors import UserError
+from ruda_jax.io import files
 
 _logger = logging.getLogger(__name__)
 _IMAGE_SIZES = range(8, 2049)

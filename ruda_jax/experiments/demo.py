@@ -9,11 +9,12 @@ from etils import epath
 from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
-from ruda_jax import configs, files
+from ruda_jax import configs
 from ruda_jax.data import Dataset, Sample, layout, open_dataset, write_dataset
 from ruda_jax.data_prep import synthetic
 from ruda_jax.errors import UserError
 from ruda_jax.faces.drawing import draw_gaze
+from ruda_jax.io import files
 from ruda_jax.metrics import angular_error
 from ruda_jax.training import evaluation, phases
 

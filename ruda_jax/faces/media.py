@@ -21,9 +21,9 @@ import cv2
 import numpy as np
 import PIL.Image
 
-from ruda_jax import files
 from ruda_jax.data.source import Unreadable
 from ruda_jax.errors import UserError
+from ruda_jax.io import files
 
 _logger = logging.getLogger(__name__)
 

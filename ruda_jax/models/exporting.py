@@ -12,12 +12,12 @@ import numpy as np
 from etils import epath
 from jax import Array
 
-from ruda_jax import files
 from ruda_jax.errors import UserError
+from ruda_jax.io import files
+from ruda_jax.io.resize import resize_face
 from ruda_jax.models import storage
 from ruda_jax.models.fast import Backend
 from ruda_jax.models.model import Model
-from ruda_jax.resize import resize_face
 
 if TYPE_CHECKING:
     import onnx

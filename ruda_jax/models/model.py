@@ -13,9 +13,9 @@ from jaxtyping import Array, Float, UInt8
 
 from ruda_jax.crop import Crop
 from ruda_jax.errors import UserError
+from ruda_jax.io.resize import resize_face
 from ruda_jax.models.fast import Backend
 from ruda_jax.models.resnet import ARCHITECTURES, ResNet
-from ruda_jax.resize import resize_face
 
 Variables = dict[str, Any]  # Flax collections: `params` and `batch_stats`.
 

@@ -10,9 +10,9 @@ import safetensors.numpy
 from etils import epath
 from flax import traverse_util
 
-from ruda_jax import files
 from ruda_jax.crop import Crop
 from ruda_jax.errors import UserError
+from ruda_jax.io import files
 from ruda_jax.models.model import Bins, Model, Network
 
 FORMAT_VERSION = 1

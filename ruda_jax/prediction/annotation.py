@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import cv2
 import numpy as np
 
-from ruda_jax import files
 from ruda_jax.errors import UserError
 from ruda_jax.faces.drawing import draw_gaze
 from ruda_jax.faces.media import Photo, Recording
 from ruda_jax.faces.normalisation import normalise
+from ruda_jax.io import files
 from ruda_jax.prediction.predictor import Prediction
 
 _COLOURS = [(0, 255, 90), (255, 200, 0), (0, 200, 255), (255, 90, 220), (255, 80, 60)]

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 from etils import epath
 
-from ruda_jax import files
 from ruda_jax.data import Dataset
 from ruda_jax.faces.normalisation import to_vector
+from ruda_jax.io import files
 from ruda_jax.models import Model
 from ruda_jax.prediction.predictor import Prediction, Predictor
 from ruda_jax.prediction.uncertainty import uncertainty

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, UInt8
 
+from ruda_jax.io.resize import resize_face
 from ruda_jax.metrics import rotation_spread
 from ruda_jax.models import Model
-from ruda_jax.resize import resize_face
 from ruda_jax.rotation import rotate_images
 
 # Within the range that both the default recipe and the paper train on.

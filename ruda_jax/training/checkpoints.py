@@ -18,8 +18,8 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from ruda_jax import files
 from ruda_jax.errors import UserError
+from ruda_jax.io import files
 from ruda_jax.training import faults, hosts
 from ruda_jax.training.step import TrainState
 

@@ -16,7 +16,7 @@ from tensorboardX import summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
-from ruda_jax import files
+from ruda_jax.io import files
 from ruda_jax.training import hosts
 
 _LINES, _EVENTS = "metrics.jsonl", "tensorboard"

@@ -13,9 +13,10 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict, FrozenConfigDict
 
-from ruda_jax import configs, files
+from ruda_jax import configs
 from ruda_jax.data import Dataset
 from ruda_jax.errors import UserError
+from ruda_jax.io import files
 from ruda_jax.models import Model, Network, state_dicts, storage, torchvision
 from ruda_jax.models.resnet import ARCHITECTURES
 from ruda_jax.training import faults, guard, hosts, loop, methods, selection, sharding

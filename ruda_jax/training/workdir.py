@@ -10,8 +10,8 @@ from etils import epath
 from flax import traverse_util
 from ml_collections import ConfigDict
 
-from ruda_jax import files
 from ruda_jax.errors import UserError
+from ruda_jax.io import files
 from ruda_jax.training import hosts
 from ruda_jax.training.lease import Lease, in_use
 

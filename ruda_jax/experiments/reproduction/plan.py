@@ -11,12 +11,12 @@ from typing import Any
 from etils import epath
 from ml_collections import ConfigDict
 
-from ruda_jax import files
 from ruda_jax.errors import UserError
 from ruda_jax.experiments import comparisons
 from ruda_jax.experiments.reproduction import recipe, tables, tasks
 from ruda_jax.experiments.reproduction.tables import Changes, Row, Table
 from ruda_jax.experiments.reproduction.tasks import Task
+from ruda_jax.io import files
 from ruda_jax.training.methods import MethodFactory
 
 _RECORD, _RUNS = "reproduce.json", "runs"

@@ -5,11 +5,11 @@ import io
 import re
 from collections.abc import Sequence
 
-from ruda_jax import files
 from ruda_jax.experiments.reproduction import page, results
 from ruda_jax.experiments.reproduction.plan import Study
 from ruda_jax.experiments.reproduction.results import Filled
 from ruda_jax.experiments.reproduction.tables import Table
+from ruda_jax.io import files
 from ruda_jax.prediction.table import as_text
 
 _TITLE = "The RUDA paper's experiments, run by ruda_jax"

@@ -4,11 +4,11 @@ import dataclasses
 import statistics
 from collections.abc import Iterator, Sequence
 
-from ruda_jax import files
 from ruda_jax.experiments.reproduction import recipe
 from ruda_jax.experiments.reproduction.plan import Study
 from ruda_jax.experiments.reproduction.tables import PAPER_TASKS, Row, Table, backbone_name
 from ruda_jax.experiments.reproduction.tasks import Domain, Task
+from ruda_jax.io import files
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ruda_jax import files
 from ruda_jax.data import Dataset
 from ruda_jax.errors import UserError
 from ruda_jax.experiments.label_check import diagnose
 from ruda_jax.experiments.reproduction import recipe, report
 from ruda_jax.experiments.reproduction.plan import Run, Study
 from ruda_jax.experiments.reproduction.tables import FINE_TUNE, SPREAD, Table
+from ruda_jax.io import files
+from ruda_jax.io.resize import resize_face
 from ruda_jax.metrics import rotation_spread
 from ruda_jax.models import Model, storage
-from ruda_jax.resize import resize_face
 from ruda_jax.rotation import rotate_images
 from ruda_jax.training import evaluation, phases
 

@@ -1,0 +1,1 @@
+"""Files, tables, downloads, photos and video."""
