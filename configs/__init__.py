@@ -37,6 +37,7 @@ _RULES: dict[str, Rule] = {
     "loss": _one_of("distribution", "l1", "l2"),
     "consistency": _one_of("rotation", "geometry", "noise"),
     "degrade": _between(0, 1),
+    "occlude": _between(0, 1),
     "ramp": (
         lambda pair: len(pair) == 2 and (0 <= pair[0] < pair[1] <= 1 or not any(pair)),
         "a start and a later end from 0 to 1, or (0, 0)",

@@ -22,15 +22,18 @@ def get_config() -> ConfigDict:
 
     # The network to train. It is not read when a run starts from a saved model.
     config.model = model = ConfigDict()
-    model.architecture = "resnet18"  # Or resnet50, or the shallow resnet10 and resnet8.
+    model.architecture = "resnet18"  # Or resnet50, or the shallow resnet14, resnet10 and resnet8.
     model.width = 64  # Channels of the first stage.
     model.image_size = 224
+    model.window = (0.0, 1.0, 0.0, 1.0)  # The part of the face it sees: top, bottom, left, right.
+    model.cues = False  # Also learn the head's pose and the eyes' opening; `augmented` only.
     model.weights = "imagenet"  # Or `random`, or a safetensors file with torchvision's names.
     model.standardise = False  # Pixels stay in [0, 1]; True applies ImageNet's mean and deviation.
 
     config.train = train = _phase(batch_size=80, views=5)
-    train.method = "rat"  # Or `supervised`.
+    train.method = "rat"  # Or `supervised`, or `augmented`: one changed view of each face.
     train.degrade = 0.0  # The share of faces that are seen through a random, worse camera.
+    train.occlude = 0.0  # The share whose margins are hidden; `augmented` only.
     train.ramp = (0.0, 0.0)  # The part of the run over which angles and `degrade` grow from zero.
 
     config.adapt = adapt = _phase(batch_size=10, views=20)

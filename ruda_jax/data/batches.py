@@ -50,8 +50,7 @@ def ordered_batches(
 
 def _load(dataset: Dataset, indices: Sequence[int], count: int, image_size: int) -> Batch:
     """The samples at `indices`, then zeros up to `count` rows."""
-    known = {"gaze": dataset.labelled, "head_pose": dataset.has_head_pose}
-    labels = {name: np.zeros((count, 2), np.float32) for name in known if known[name]}
+    labels = {name: np.zeros((count, 2), np.float32) for name in dataset.label_names}
     images = np.empty((count, image_size, image_size, 3), np.uint8)
     images[len(indices) :] = 0
     for row, index in enumerate(indices):

@@ -24,12 +24,13 @@ class Dataset:
     """Faces of one split, read on demand. It is a Grain source: thread-safe and picklable.
 
     `dataset[i]` has `image` (uint8 RGB `[S, S, 3]`), `id`, `subject` and, where known, `gaze` and
-    `head_pose` (float32 `[yaw, pitch]` in radians). The properties `ids`, `subjects`, `gazes` and
-    `head_poses` give whole columns without reading any image.
+    `head_pose` (float32 `[yaw, pitch]` in radians) and `eye_opening`. The properties `ids`,
+    `subjects`, `gazes` and `head_poses` give whole columns without reading any image.
 
     Attributes:
       settings: the source format and the options it was prepared with.
       skipped: how many rows the conversion left out, by reason, over all splits.
+      label_names: the labels that every sample has.
     """
 
     path: epath.Path
@@ -39,7 +40,7 @@ class Dataset:
     settings: Mapping[str, Any]
     skipped: Mapping[str, int]
     _reader: SplitReader
-    _angles: tuple[str, ...]
+    label_names: tuple[str, ...]
     _rows: np.ndarray | None = None  # None is the whole split, at no cost in memory.
 
     def __len__(self) -> int:
@@ -53,7 +54,7 @@ class Dataset:
             "id": features["id"].bytes_list.value[0].decode(),
             "subject": features["subject"].bytes_list.value[0].decode(),
         }
-        for name in self._angles:
+        for name in self.label_names:
             sample[name] = np.array(features[name].float_list.value[:], np.float32)
         return sample
 
@@ -63,17 +64,17 @@ class Dataset:
 
     @property
     def labelled(self) -> bool:
-        return "gaze" in self._angles
+        return "gaze" in self.label_names
 
     @property
     def has_head_pose(self) -> bool:
-        return "head_pose" in self._angles
+        return "head_pose" in self.label_names
 
     @functools.cached_property
     def fingerprint(self) -> str:
         """Identifies the content and the selection. An `unlabelled()` one ignores the labels."""
         entry = self._reader.entry
-        labels = entry["labels_digest"] if self._angles else None
+        labels = entry["labels_digest"] if self.label_names else None
         return layout.digest(entry["images_digest"], labels, self._rows)
 
     @property
@@ -108,10 +109,10 @@ class Dataset:
 
     def unlabelled(self) -> "Dataset":
         """The same faces, with no way to get at their gaze or head pose."""
-        return dataclasses.replace(self, _angles=())
+        return dataclasses.replace(self, label_names=())
 
     def _column(self, name: str) -> np.ndarray:
-        if name in layout.ANGLES and name not in self._angles:
+        if name in layout.LABELS and name not in self.label_names:
             raise UserError(f"split {self.split!r} of {self.path} has no {name} labels.")
         column = self._reader.labels[name]
         return np.array(column) if self._rows is None else column[self._rows]

@@ -14,6 +14,10 @@ FORMAT_VERSION = 1
 MANIFEST = "ruda_dataset.json"  # Written last: a dataset without it is incomplete.
 PROGRESS = "ruda_unfinished"  # What a conversion needs in order to resume.
 ANGLES = ("gaze", "head_pose")
+LABELS = (
+    *ANGLES,
+    "eye_opening",
+)  # Each is a pair. Every record has room for the angles.
 OFFSETS = np.dtype([("shard", "<u4"), ("length", "<u4"), ("offset", "<u8")])
 
 

@@ -52,7 +52,7 @@ def tally(
 
 @dataclasses.dataclass(frozen=True)
 class Receipt:
-    """What a finished shard holds. `columns` has each record's length, names and angles."""
+    """What a finished shard holds. `columns` has each record's length, names and labels."""
 
     columns: dict[str, np.ndarray]
     skipped: dict[str, int]
@@ -94,17 +94,17 @@ class ShardJob:
                 if not isinstance(item, Sample):
                     tally(skipped, item, self.skip_unreadable)
                 elif image := self._image(item, skipped):
-                    names, angles = _names(item), _angles(item)
-                    record = records.encode({"image": image, **names}, angles)
+                    names, labels = _names(item), _labels(item)
+                    record = records.encode({"image": image, **names}, labels)
                     shard.write(record)
                     hasher.update(image)
-                    for name, value in {"length": len(record), **names, **angles}.items():
+                    for name, value in {"length": len(record), **names, **labels}.items():
                         columns[name].append(value)
                 tick()
         arrays = {
             "length": np.array(columns["length"], np.uint32),
             **{name: np.array(columns[name], np.bytes_) for name in ("id", "subject")},
-            **{name: np.array(columns[name], np.float32).reshape(-1, 2) for name in layout.ANGLES},
+            **{name: np.array(columns[name], np.float32).reshape(-1, 2) for name in layout.LABELS},
         }
         Receipt(arrays, skipped, hasher.hexdigest()).save(self.receipt_path)
 
@@ -121,10 +121,13 @@ def _names(sample: Sample) -> dict[str, bytes]:
     return {name: text.encode(errors="backslashreplace") for name, text in names.items()}
 
 
-def _angles(sample: Sample) -> dict[str, Any]:
+def _labels(sample: Sample) -> dict[str, Any]:
     # TFDS has one schema for all splits, so unknown angles are stored as NaN.
     angles = {"gaze": sample.gaze, "head_pose": sample.head_pose}
-    return {
+    labels: dict[str, Any] = {
         name: _UNKNOWN if value is None else check_angles(value, f"the {name} of {sample.id}")
         for name, value in angles.items()
     }
+    if sample.eye_opening is not None:
+        labels["eye_opening"] = np.reshape(sample.eye_opening, 2).tolist()
+    return labels

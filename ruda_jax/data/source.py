@@ -29,6 +29,7 @@ class Sample:
       subject: who it shows.
       gaze: `[yaw, pitch]` in radians. All samples of a split have it, or none.
       head_pose: `[yaw, pitch]` in radians.
+      eye_opening: the gap between the lids over the eye's width, for the left of the image first.
     """
 
     image: np.ndarray | pathlib.Path
@@ -36,6 +37,7 @@ class Sample:
     subject: str = "unknown"
     gaze: ArrayLike | None = None
     head_pose: ArrayLike | None = None
+    eye_opening: ArrayLike | None = None
 
 
 @dataclasses.dataclass(frozen=True)

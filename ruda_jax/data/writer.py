@@ -87,7 +87,7 @@ def write_samples(
     if not arrays or len(arrays) < len(everything):
         raise ValueError("write_samples needs at least one sample, and arrays as images")
     # With no input files to compare, this keeps other samples from resuming an interrupted call.
-    labels = [repr((s.id, s.subject, s.gaze, s.head_pose)) for s in everything]
+    labels = [repr((s.id, s.subject, s.gaze, s.head_pose, s.eye_opening)) for s in everything]
     settings = {"content": layout.digest(labels, *arrays)}
     source = Source(units, max(arrays[0].shape[:2]), crop or Crop(), settings)
     write_dataset(source, path, lossless=lossless)
@@ -170,7 +170,12 @@ def _index(
         for job in jobs:
             job.path.unlink(missing_ok=True)
         return None
-    known = {name: ~np.isnan(columns[name][:, 0]) for name in layout.ANGLES}
+    openings = np.concatenate(
+        [r.columns.get("eye_opening", np.empty((0, 2), "f")) for r in receipts]
+    )
+    if len(openings) == len(columns["id"]):
+        columns["eye_opening"] = openings
+    known = {name: ~np.isnan(columns[name][:, 0]) for name in layout.LABELS if name in columns}
     if known["gaze"].any() and not known["gaze"].all():
         odd = columns["id"][known["gaze"].argmin()].decode()
         raise UserError(f"{odd} has no gaze, unlike others in {split!r}. Give it its own split.")
@@ -191,7 +196,7 @@ def _index(
             np.save(file, table)
     return {
         "count": len(offsets),
-        "angles": [name for name in layout.ANGLES if known[name].all()],
+        "angles": [name for name in known if known[name].all()],
         "shard_lengths": [len(shard) for shard in lengths],
         "shard_bytes": [int(shard.sum()) for shard in lengths],
         "images_digest": layout.digest([r.images_digest for r in receipts], columns["id"]),

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,15 @@ Variables = dict[str, Any]  # Flax collections: `params` and `batch_stats`.
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+WHOLE_FACE = (0.0, 1.0, 0.0, 1.0)
 PRECISIONS = ("auto", "float32", "bfloat16")
+
+
+class Cues(NamedTuple):
+    """`[yaw, pitch]` in radians, and each eye's gap between the lids over its width, left first."""
+
+    head_pose: Float[Array, "N 2"]
+    eye_opening: Float[Array, "N 2"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +55,9 @@ class Network:
       image_size: in pixels.
       mean, std: per RGB channel, of pixels scaled to [0, 1].
       bins: None for a head that gives the two angles directly.
+      window: top, bottom, left and right of the part of the face that it looks at, as shares of
+        the image's size.
+      cues: whether it also tells the head's pose and how open the eyes are; see `read_cues`.
     """
 
     architecture: str = "resnet18"
@@ -55,6 +66,8 @@ class Network:
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
     bins: Bins | None = None
+    window: tuple[float, ...] = WHOLE_FACE
+    cues: bool = False
 
     def __post_init__(self) -> None:
         if self.architecture not in ARCHITECTURES:
@@ -65,6 +78,10 @@ class Network:
             raise UserError("width and image_size must be positive")
         if len(self.mean) != 3 or len(self.std) != 3 or min(self.std) <= 0:
             raise UserError("mean and std need three values each, and std positive ones")
+        if len(self.window) != 4 or not all(
+            0 <= start < stop <= self.image_size for start, stop in self._window_pixels
+        ):
+            raise UserError("window needs top < bottom and left < right, each from 0 to 1")
 
     def init(self, seed: int) -> Variables:
         """Random weights, drawn by NumPy: compiling Flax's initialisers would take seconds."""
@@ -82,7 +99,14 @@ class Network:
 
     def shapes(self) -> Variables:
         init = self._resnet(Backend()).init
-        return dict(jax.eval_shape(lambda: init(jax.random.key(0), jnp.zeros((1, 32, 32, 3)))))
+        shapes = dict(jax.eval_shape(lambda: init(jax.random.key(0), jnp.zeros((1, 32, 32, 3)))))
+        if self.cues:
+            features = shapes["params"]["head"]["kernel"].shape[0]
+            shapes["params"]["cues"] = {
+                "kernel": jax.ShapeDtypeStruct((features, 4), jnp.float32),
+                "bias": jax.ShapeDtypeStruct((4,), jnp.float32),
+            }
+        return shapes
 
     def apply(
         self, variables: Variables, images: Array, backend: Backend, **options: Any
@@ -93,6 +117,9 @@ class Network:
           images: RGB `[N, S, S, 3]` from 0 to 255, of any type.
           options: `train` and `mask`; see `ConvNorm`.
         """
+        (top, bottom), (left, right) = self._window_pixels
+        if self.window != WHOLE_FACE:
+            images = images[:, top:bottom, left:right]
         mean, std = np.array([self.mean, self.std], np.float32)
         gain = 1 / (255 * std)
         standardised = images.astype(jnp.float32) * gain - mean * 255 * gain
@@ -101,6 +128,16 @@ class Network:
         )
         gaze = self.bins.expectation(outputs) if self.bins else outputs
         return gaze, features, updated["batch_stats"]
+
+    def read_cues(self, variables: Variables, features: Float[Array, "N features"]) -> Cues:
+        """What else the pooled features tell, for a network that has `cues`."""
+        head = variables["params"]["cues"]
+        outputs = jnp.dot(features, head["kernel"], precision="highest") + head["bias"]
+        return Cues(head_pose=outputs[:, :2], eye_opening=outputs[:, 2:])
+
+    @property
+    def _window_pixels(self) -> list[list[int]]:
+        return np.rint(np.reshape(self.window, (2, 2)) * self.image_size).astype(int).tolist()
 
     def _resnet(self, backend: Backend) -> ResNet:
         outputs = 2 * self.bins.count if self.bins else 2

@@ -44,6 +44,7 @@ class Bottleneck(nn.Module):
 ARCHITECTURES: dict[str, tuple[Callable[..., nn.Module], tuple[int, ...]]] = {
     "resnet8": (BasicBlock, (1, 1, 1)),
     "resnet10": (BasicBlock, (1, 1, 1, 1)),
+    "resnet14": (BasicBlock, (2, 2, 2)),
     "resnet18": (BasicBlock, (2, 2, 2, 2)),
     "resnet50": (Bottleneck, (3, 4, 6, 3)),
 }

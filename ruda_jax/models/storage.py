@@ -82,10 +82,9 @@ def load(directory: epath.PathLike, precision: str = "auto") -> Model:
     return Model(network, variables, crop, history, precision)
 
 
-def _network(
-    mean: list[float], std: list[float], bins: dict[str, Any] | None = None, **fields: Any
-) -> Network:
-    return Network(mean=tuple(mean), std=tuple(std), bins=Bins(**bins) if bins else None, **fields)
+def _network(bins: dict[str, Any] | None = None, **fields: Any) -> Network:
+    hashable: Any = {name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()}
+    return Network(bins=Bins(**bins) if bins else None, **hashable)
 
 
 def _serialise(model: Model) -> bytes:

@@ -13,20 +13,29 @@ from ruda_jax.models.model import Network, Variables
 from ruda_jax.models.resnet import ARCHITECTURES, BasicBlock, Bottleneck
 
 IMAGENET_REPOSITORIES = {"resnet18": "timm/resnet18.tv_in1k", "resnet50": "timm/resnet50.tv_in1k"}
+_PARTS_OF_RESNET18 = ("resnet8", "resnet10", "resnet14")
 _NORM_NAMES = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
 
 
 def imagenet_file(network: Network) -> str:
     """Downloads torchvision's ImageNet weights from the Hugging Face hub, once."""
-    if network.architecture not in IMAGENET_REPOSITORIES or network.width != 64:
+    name = "resnet18" if network.architecture in _PARTS_OF_RESNET18 else network.architecture
+    if name not in IMAGENET_REPOSITORIES or network.width != 64:
         raise UserError(
-            "ImageNet weights exist for resnet18 and resnet50 at width 64 only. "
-            "Set --config.model.weights=random."
+            "ImageNet weights exist at width 64 only. Set --config.model.weights=random."
         )
-    repository = IMAGENET_REPOSITORIES[network.architecture]
+    repository = IMAGENET_REPOSITORIES[name]
     return state_dicts.download(
         repository, "model.safetensors", "fetch it yourself and pass --config.model.weights=FILE"
     )
+
+
+def pretrained(network: Network, variables: Variables, file: str) -> Variables:
+    """Takes the trunk from a torchvision file. A shallow ResNet takes ResNet-18's first blocks."""
+    state = state_dicts.read(file).state
+    if network.architecture in _PARTS_OF_RESNET18:
+        state = {name: state[name] for name in state.keys() & tensor_names(variables)}
+    return with_trunk(variables, state)
 
 
 def architecture(state: Mapping[str, np.ndarray]) -> tuple[str, int]:
@@ -72,7 +81,7 @@ def with_trunk(variables: Variables, state: Mapping[str, np.ndarray]) -> Variabl
 
 def _trunk_names(variables: Variables) -> dict[tuple[str, ...], str]:
     paths = traverse_util.flatten_dict(variables)
-    return {path: _torchvision_name(path) for path in paths if path[1] != "head"}
+    return {path: _torchvision_name(path) for path in paths if path[1] not in ("head", "cues")}
 
 
 def _torchvision_name(path: tuple[str, ...]) -> str:

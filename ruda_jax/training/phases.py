@@ -17,9 +17,10 @@ from ruda_jax import configs
 from ruda_jax.data import Dataset
 from ruda_jax.errors import UserError
 from ruda_jax.io import files
-from ruda_jax.models import Model, Network, state_dicts, storage, torchvision
+from ruda_jax.models import Model, Network, storage, torchvision
 from ruda_jax.models.resnet import ARCHITECTURES
 from ruda_jax.training import faults, guard, hosts, loop, methods, selection, sharding
+from ruda_jax.training.augmented import augmented
 from ruda_jax.training.preparation import prepare
 from ruda_jax.training.step import Method
 from ruda_jax.training.workdir import claim
@@ -37,7 +38,7 @@ def train(config: ConfigDict, workdir: epath.PathLike, model: Model | None = Non
     configs.validate(config)
     source = selection.configured_dataset(config, "source")
     steps = step_count(config.train, len(source))
-    factory = methods.named(methods.TRAINING, config.train, "train")
+    factory = methods.named({**methods.TRAINING, "augmented": augmented}, config.train, "train")
     method = _method(factory, FrozenConfigDict(config.train), steps)
     model = model or _new_model(config)
     selection.report_differences(model, source)
@@ -171,13 +172,19 @@ def _new_model(config: ConfigDict) -> Model:
             f"--config.model.architecture must be one of {', '.join(ARCHITECTURES)}, "
             f"not {settings.architecture!r}."
         )
-    network = Network(settings.architecture, settings.width, settings.image_size)
+    network = Network(
+        settings.architecture,
+        settings.width,
+        settings.image_size,
+        window=tuple(settings.window),
+        cues=settings.cues,
+    )
     if not settings.standardise:
         network = dataclasses.replace(network, mean=(0.0,) * 3, std=(1.0,) * 3)
     variables = network.init(config.seed)
     if settings.weights != "random":
         imagenet = settings.weights == "imagenet"
         file = torchvision.imagenet_file(network) if imagenet else settings.weights
-        variables = torchvision.with_trunk(variables, state_dicts.read(file).state)
+        variables = torchvision.pretrained(network, variables, file)
     weights = epath.Path(settings.weights).name
     return Model(network, variables, history=({"action": "initialise", "weights": weights},))
