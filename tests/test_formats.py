@@ -6,8 +6,10 @@ import shutil
 import numpy as np
 import pytest
 import tiny
+from filming import BrightSquares
 
-from ruda_jax import data, models
+from ruda_jax import data, models, prediction
+from ruda_jax.faces.screen import Looks
 
 
 @pytest.mark.parametrize("folder", sorted(tiny.FIXTURES.glob("v*")), ids=lambda f: f.name)
@@ -30,3 +32,13 @@ def test_a_stored_dataset_model_and_checkpoint_open(folder, tmp_path):
     assert process.wait() == 0, process.stderr
     assert "Resuming from step 6." in process.stderr
     assert_predicts(workdir, "adapted_predicts")
+
+
+def test_a_version_1_screen_calibration_gives_the_same_points():
+    folder = tiny.FIXTURES / "v1"
+    expected = json.loads((folder / "expected.json").read_text())
+    model, camera = models.load(folder / "model"), prediction.FieldOfView(70)
+    predictor = prediction.Predictor(model, BrightSquares(), camera)
+    screen = prediction.load_screen(folder / "screen.json", predictor)
+    looks = Looks(**{name: np.array(column) for name, column in expected["looks"].items()})
+    np.testing.assert_allclose(screen.locate(looks), expected["screen_pixels"], atol=1e-6)
