@@ -19,7 +19,7 @@ from ml_collections import ConfigDict
 from ruda_jax import configs, data, training
 from ruda_jax.crop import XGAZE_CROP
 from ruda_jax.data_prep import synthetic
-from ruda_jax.training import devices
+from ruda_jax.runtime import devices
 
 STUDIO = dataclasses.replace(synthetic.SOURCE, name="other people", people=20)
 ASIDE = dataclasses.replace(STUDIO, gaze_centre=(18, 12), gaze_range=(15, 15))

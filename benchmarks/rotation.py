@@ -16,7 +16,8 @@ from steps import milliseconds
 
 from ruda_jax import configs
 from ruda_jax.models import Network
-from ruda_jax.training import devices, methods, sharding
+from ruda_jax.runtime import devices, sharding
+from ruda_jax.training import methods
 from ruda_jax.training.step import ROTATIONS, Method, initial_state, make_step
 
 

@@ -51,7 +51,8 @@ def milliseconds(step: Callable[[], Any], wait: Callable[[Any], Any]) -> float:
 def our_step(case: Case) -> Callable[[], Any]:
     from ruda_jax import configs
     from ruda_jax.models import Backend, Network
-    from ruda_jax.training import evaluation, methods, sharding
+    from ruda_jax.runtime import sharding
+    from ruda_jax.training import evaluation, methods
     from ruda_jax.training.step import initial_state, make_step
 
     network, backend = Network(case.architecture, image_size=case.size), Backend.default()
@@ -85,7 +86,7 @@ def measure(case: Case, implementation: str) -> float:
     if implementation == "ours":
         import jax
 
-        from ruda_jax.training import devices
+        from ruda_jax.runtime import devices
 
         devices.set_up()
         return milliseconds(our_step(case), jax.block_until_ready)

@@ -19,7 +19,8 @@ from ruda_jax.errors import UserError
 from ruda_jax.experiments import comparisons
 from ruda_jax.experiments.comparisons import adversary
 from ruda_jax.models import Backend
-from ruda_jax.training import sharding, step
+from ruda_jax.runtime import sharding
+from ruda_jax.training import step
 
 FEATURES, BATCH = 24, 8
 DOCS = pathlib.Path(__file__).parents[1] / "docs"

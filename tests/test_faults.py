@@ -25,8 +25,10 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from ruda_jax import models, training
 from ruda_jax.errors import Interrupted, UserError
-from ruda_jax.training import faults, lease, logs, methods
-from ruda_jax.training.checkpoints import Checkpoints
+from ruda_jax.io import lease
+from ruda_jax.runtime import faults, logs
+from ruda_jax.runtime.checkpoints import Checkpoints
+from ruda_jax.training import methods
 
 
 @pytest.fixture

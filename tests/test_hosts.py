@@ -53,7 +53,7 @@ def whole_job(folder, changes):
 
 
 def whole_job_on_host(place, arguments):
-    from ruda_jax.training import hosts
+    from ruda_jax.runtime import hosts
 
     with hosts.joined(*place):
         whole_job(*arguments)
@@ -111,7 +111,8 @@ def test_the_papers_batches_fit_any_slice(devices, one_device_paper, tmp_path):
 
 
 def print_views_per_device():
-    from ruda_jax.training import methods, sharding, step
+    from ruda_jax.runtime import sharding
+    from ruda_jax.training import methods, step
 
     model, mesh = models.load(tiny.MODEL), sharding.all_devices()
     method = methods.cgda(tiny.config().adapt, STEPS)

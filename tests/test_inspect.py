@@ -5,7 +5,7 @@ from etils import epath
 
 from ruda_jax.data import Sample, open_dataset, write_samples
 from ruda_jax.experiments import overview
-from ruda_jax.experiments.label_check import diagnose
+from ruda_jax.training.label_check import diagnose
 
 RANDOM = np.random.default_rng(0)
 TRUTH = RANDOM.uniform(-0.4, 0.4, (300, 2)) * [1, 0.5] + [0, -0.15]

@@ -11,11 +11,12 @@ from ml_collections import ConfigDict
 
 import ruda_jax as ruda
 from ruda_jax import configs, data, models
-from ruda_jax.degradation import degrade
+from ruda_jax.adaptation import filters
+from ruda_jax.adaptation.evidence import Behaviour, Evidence
+from ruda_jax.adaptation.guard import within_trained_angles
+from ruda_jax.augmentation import degrade
 from ruda_jax.io.resize import resize_face
-from ruda_jax.training import filters, methods
-from ruda_jax.training.evidence import Behaviour, Evidence
-from ruda_jax.training.guard import within_trained_angles
+from ruda_jax.training import methods
 from ruda_jax.training.statistics import refresh_statistics
 from ruda_jax.training.step import Output
 from ruda_jax.training.views import predict_views

@@ -18,7 +18,8 @@ def lower_every_step():
     from ruda_jax import configs
     from ruda_jax.experiments import comparisons
     from ruda_jax.models import Backend, Network
-    from ruda_jax.training import evaluation, methods, sharding, step
+    from ruda_jax.runtime import sharding
+    from ruda_jax.training import evaluation, methods, step
 
     mesh, backend = sharding.all_devices(), Backend("tpu", jnp.dtype("bfloat16"))
     network = Network("resnet18") if tiny.LONG else Network("resnet8", 8)

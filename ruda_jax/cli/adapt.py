@@ -35,7 +35,7 @@ def main(argv: list[str]) -> None:
 
     from ruda_jax import models, training
     from ruda_jax.experiments import comparisons
-    from ruda_jax.training import devices
+    from ruda_jax.runtime import devices
 
     devices.set_up()
     method = comparisons.find(config.adapt.method)

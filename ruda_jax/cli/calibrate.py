@@ -23,7 +23,7 @@ _OUTPUT = flags.DEFINE_string("output", None, "A new JSON file.", required=True)
 def main(_: list[str]) -> None:
     from ruda_jax import models, prediction
     from ruda_jax.io import files
-    from ruda_jax.training import devices
+    from ruda_jax.runtime import devices
 
     files.refuse_existing(_OUTPUT.value)
     devices.set_up()

@@ -20,7 +20,7 @@ def main(argv: list[str]) -> None:
     config = config_flag.resolve(_CONFIG.value, argv)
 
     from ruda_jax.experiments import demo
-    from ruda_jax.training import devices
+    from ruda_jax.runtime import devices
 
     devices.set_up()
     print(demo.describe(demo.run(config, _WORKDIR.value)))

@@ -31,8 +31,9 @@ def main(_: list[str]) -> None:
     import jax
 
     from ruda_jax import models
-    from ruda_jax.experiments.label_check import diagnose
-    from ruda_jax.training import devices, evaluate, selection
+    from ruda_jax.runtime import devices
+    from ruda_jax.training import evaluate, selection
+    from ruda_jax.training.label_check import diagnose
 
     devices.set_up()
     model = models.load(_MODEL.value, _PRECISION.value)

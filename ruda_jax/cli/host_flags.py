@@ -36,7 +36,7 @@ def joined() -> Iterator[None]:
         yield
         return
 
-    from ruda_jax.training import hosts
+    from ruda_jax.runtime import hosts
 
     # Gloo, which links CPUs, chats on stdout, where it would spoil --json.
     sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)

@@ -42,7 +42,7 @@ def main(argv: list[str]) -> None:
     predict = None
     if _MODEL.value:
         from ruda_jax import models
-        from ruda_jax.training import devices
+        from ruda_jax.runtime import devices
 
         devices.set_up()
         predict = models.load(_MODEL.value).predict

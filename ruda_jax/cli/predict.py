@@ -46,7 +46,7 @@ _logger = logging.getLogger(__name__)
 def main(_: list[str]) -> None:
     from ruda_jax import models
     from ruda_jax.io import files
-    from ruda_jax.training import devices
+    from ruda_jax.runtime import devices
 
     if _OUTPUT.value != "-":
         if pathlib.Path(_OUTPUT.value).is_dir() or not _OUTPUT.value:

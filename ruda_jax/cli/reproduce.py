@@ -43,7 +43,7 @@ def main(argv: list[str]) -> None:
     names = _table_names(list(tables(config)))  # Before the slow imports.
 
     from ruda_jax.experiments.reproduction import estimate, plan, running
-    from ruda_jax.training import devices
+    from ruda_jax.runtime import devices
 
     devices.set_up()
     study = plan.open_study(

@@ -23,7 +23,7 @@ def main(argv: list[str]) -> None:
     config = config_flag.resolve(_CONFIG.value, argv)
 
     from ruda_jax import models, training
-    from ruda_jax.training import devices
+    from ruda_jax.runtime import devices
 
     devices.set_up()
     training.train(config, _WORKDIR.value, models.load(_MODEL.value) if _MODEL.value else None)

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure, SubFigure
 
 import ruda_jax
 from ruda_jax.data import Dataset, images
-from ruda_jax.experiments.label_check import diagnose
 from ruda_jax.faces.drawing import draw_gaze
 from ruda_jax.io import files
+from ruda_jax.training.label_check import diagnose
 
 _ROWS, _COLUMNS, _TILE_PX = 3, 6, 160
 _FACES_PREDICTED, _SUBJECTS_NAMED = 512, 20

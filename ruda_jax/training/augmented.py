@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from ruda_jax.degradation import degrade
+from ruda_jax.augmentation import degrade, occlude
 from ruda_jax.geometry import mirror_gaze, rotate_gaze
 from ruda_jax.metrics import angular_error
-from ruda_jax.occlusion import occlude
 from ruda_jax.training.methods import adam, l1
 from ruda_jax.training.step import Batches, Context, Loss, Method
 

@@ -18,7 +18,7 @@ from ruda_jax.errors import UserError
 from ruda_jax.geometry import angle_difference
 from ruda_jax.metrics import angular_error
 from ruda_jax.models import Backend, Model, Network, storage
-from ruda_jax.training import faults, hosts, sharding
+from ruda_jax.runtime import faults, hosts, sharding
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,13 +13,13 @@ from ml_collections import ConfigDict
 from ruda_jax.data import Dataset
 from ruda_jax.data.batches import shuffled_batches
 from ruda_jax.errors import Interrupted
+from ruda_jax.io.signals import Deferral
 from ruda_jax.models import Model
-from ruda_jax.training import faults, hosts, sharding
-from ruda_jax.training.checkpoints import Checkpoints
-from ruda_jax.training.interrupts import Deferral
-from ruda_jax.training.logs import Logs
+from ruda_jax.runtime import faults, hosts, sharding
+from ruda_jax.runtime.checkpoints import Checkpoints
+from ruda_jax.runtime.logs import Logs
+from ruda_jax.runtime.workdir import Check
 from ruda_jax.training.step import Method, Metrics, TrainState, initial_state, make_step
-from ruda_jax.training.workdir import Check
 
 logger = logging.getLogger(__name__)
 

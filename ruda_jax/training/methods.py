@@ -9,7 +9,7 @@ import optax
 from jax import Array
 from ml_collections import ConfigDict
 
-from ruda_jax.degradation import degrade
+from ruda_jax.augmentation import degrade
 from ruda_jax.errors import UserError
 from ruda_jax.geometry import angle_difference, rotate_back, rotate_gaze
 from ruda_jax.losses import distribution_loss, pseudo_label

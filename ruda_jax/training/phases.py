@@ -14,16 +14,18 @@ from etils import epath
 from ml_collections import ConfigDict, FrozenConfigDict
 
 from ruda_jax import configs
+from ruda_jax.adaptation import guard
+from ruda_jax.adaptation.preparation import prepare
 from ruda_jax.data import Dataset
 from ruda_jax.errors import UserError
 from ruda_jax.io import files
 from ruda_jax.models import Model, Network, storage, torchvision
 from ruda_jax.models.resnet import ARCHITECTURES
-from ruda_jax.training import faults, guard, hosts, loop, methods, selection, sharding
+from ruda_jax.runtime import faults, hosts, sharding
+from ruda_jax.runtime.workdir import claim
+from ruda_jax.training import loop, methods, selection
 from ruda_jax.training.augmented import augmented
-from ruda_jax.training.preparation import prepare
 from ruda_jax.training.step import Method
-from ruda_jax.training.workdir import claim
 
 logger = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from ruda_jax.data import Dataset
 from ruda_jax.data.batches import shuffled_batches
 from ruda_jax.models import Backend, Model, Network
 from ruda_jax.models.layers import MOMENTUM
-from ruda_jax.training import sharding
+from ruda_jax.runtime import sharding
 from ruda_jax.training.step import Estimator
 from ruda_jax.training.views import predict_views
 

@@ -9,8 +9,8 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, UInt8
 from ml_collections import ConfigDict
 
+from ruda_jax.augmentation import add_noise, scale_and_shift
 from ruda_jax.geometry import mirror_gaze
-from ruda_jax.perturbation import add_noise, scale_and_shift
 from ruda_jax.training.step import Estimator
 
 _IN_PLACE_OF_ROTATION = {"geometry": scale_and_shift, "noise": add_noise}

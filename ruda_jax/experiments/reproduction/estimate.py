@@ -14,7 +14,8 @@ from ml_collections import ConfigDict, FrozenConfigDict
 from ruda_jax.experiments.reproduction.plan import Run, Study
 from ruda_jax.experiments.reproduction.tables import SPREAD, Table
 from ruda_jax.models import Network
-from ruda_jax.training import faults, methods, phases, sharding, step
+from ruda_jax.runtime import faults, sharding
+from ruda_jax.training import methods, phases, step
 
 _FORWARD = 1 / 3  # Of a pass forward and back.
 _OVERHEAD_S = 1.0  # Loading, checkpointing and saving.

@@ -11,7 +11,6 @@ import numpy as np
 
 from ruda_jax.data import Dataset
 from ruda_jax.errors import UserError
-from ruda_jax.experiments.label_check import diagnose
 from ruda_jax.experiments.reproduction import recipe, report
 from ruda_jax.experiments.reproduction.plan import Run, Study
 from ruda_jax.experiments.reproduction.tables import FINE_TUNE, SPREAD, Table
@@ -21,6 +20,7 @@ from ruda_jax.metrics import rotation_spread
 from ruda_jax.models import Model, storage
 from ruda_jax.rotation import rotate_images
 from ruda_jax.training import evaluation, phases
+from ruda_jax.training.label_check import diagnose
 
 logger = logging.getLogger(__name__)
 

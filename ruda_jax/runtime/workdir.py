@@ -12,8 +12,8 @@ from ml_collections import ConfigDict
 
 from ruda_jax.errors import UserError
 from ruda_jax.io import files
-from ruda_jax.training import hosts
-from ruda_jax.training.lease import Lease, in_use
+from ruda_jax.io.lease import Lease, in_use
+from ruda_jax.runtime import hosts
 
 FORMAT_VERSION = 1
 _RESULTS = ("model", "checkpoints", "metrics.jsonl")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from ruda_jax.errors import UserError
-from ruda_jax.training import hosts
+from ruda_jax.runtime import hosts
 
 # TensorStore and XLA say what went wrong only in their text, and both call it RESOURCE_EXHAUSTED.
 _FULL_DISK = re.compile("No space left|quota exceeded|File too large")

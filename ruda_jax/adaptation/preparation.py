@@ -4,10 +4,10 @@ import logging
 
 from ml_collections import ConfigDict
 
+from ruda_jax.adaptation import filters
+from ruda_jax.adaptation.evidence import observe, witnesses
 from ruda_jax.data import Dataset
 from ruda_jax.models import Model
-from ruda_jax.training import filters
-from ruda_jax.training.evidence import observe, witnesses
 from ruda_jax.training.statistics import refresh_statistics
 
 logger = logging.getLogger(__name__)

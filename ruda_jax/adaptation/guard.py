@@ -7,11 +7,11 @@ import logging
 from etils import epath
 from ml_collections import ConfigDict
 
+from ruda_jax.adaptation.evidence import WITNESSES, Evidence, observe, witnesses
+from ruda_jax.adaptation.report import write_report
 from ruda_jax.data import Dataset
 from ruda_jax.models import Model
-from ruda_jax.training import hosts
-from ruda_jax.training.evidence import WITNESSES, Evidence, observe, witnesses
-from ruda_jax.training.report import write_report
+from ruda_jax.runtime import hosts
 
 logger = logging.getLogger(__name__)
 

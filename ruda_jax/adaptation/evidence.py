@@ -18,7 +18,7 @@ from ruda_jax.data import Dataset
 from ruda_jax.data.batches import ordered_batches
 from ruda_jax.metrics import angular_error, rotation_spread
 from ruda_jax.models import Backend, Model, Network
-from ruda_jax.training import sharding
+from ruda_jax.runtime import sharding
 from ruda_jax.training.step import Estimator
 from ruda_jax.training.views import predict_views
 

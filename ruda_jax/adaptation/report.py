@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from etils import epath
 
+from ruda_jax.adaptation.evidence import Evidence
 from ruda_jax.io import files
-from ruda_jax.training.evidence import Evidence
 
 logger = logging.getLogger(__name__)
 

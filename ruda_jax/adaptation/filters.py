@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.ndimage
 
+from ruda_jax.adaptation.evidence import Behaviour
 from ruda_jax.models import Model
-from ruda_jax.training.evidence import Behaviour
 
 
 class Filter(NamedTuple):

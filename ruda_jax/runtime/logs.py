@@ -17,7 +17,7 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from ruda_jax.io import files
-from ruda_jax.training import hosts
+from ruda_jax.runtime import hosts
 
 _LINES, _EVENTS = "metrics.jsonl", "tensorboard"
 _WHOLE_LINE = re.compile(rb'^\{"step": (\d+),[ -~]*\}\r?\n', re.MULTILINE)

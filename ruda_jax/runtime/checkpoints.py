@@ -20,7 +20,7 @@ from etils import epath
 
 from ruda_jax.errors import UserError
 from ruda_jax.io import files
-from ruda_jax.training import faults, hosts
+from ruda_jax.runtime import faults, hosts
 from ruda_jax.training.step import TrainState
 
 logger = logging.getLogger(__name__)

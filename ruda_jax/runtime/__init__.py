@@ -1,0 +1,1 @@
+"""What a run stands on: devices, hosts, checkpoints, logs and its work folder."""
