@@ -5,13 +5,12 @@ import logging
 import pathlib
 from collections.abc import Iterator, Sequence
 
-import cv2
-
 from ruda_jax.crop import XGAZE_CROP
 from ruda_jax.data import Skipped, Source, Unit, Unreadable
 from ruda_jax.data.source import DEFAULT_SPLIT, USUAL_SIZE, Item
 from ruda_jax.data_prep import eyediap_tracks, folders
 from ruda_jax.errors import UserError
+from ruda_jax.io.video import Video
 
 _logger = logging.getLogger(__name__)
 SCREEN_SAMPLES = 16_674  # DS and CS, every 15th frame, whatever the gaze state.
@@ -68,11 +67,11 @@ def source(
             if state_files and not state_file and _target(folder) != "DS":
                 raise Unreadable(f"the gaze_state.txt of {folder.name} is missing")
             tracks = eyediap_tracks.read(folder, _target(folder) == "FT", stride, state_file)
-            _open(folder / _VIDEO, tracks.resolution).release()
+            _check(video := Video(folder / _VIDEO, folder.name), tracks.resolution)
         except Unreadable as problem:
             left_out.append(problem)
             continue
-        read = functools.partial(_read, folder / _VIDEO, tracks, size, labels)
+        read = functools.partial(_read, video, tracks, size, labels)
         units.append(Unit(read, len(tracks.scenes)))
         inputs += tracks.files
         left_out += tracks.left_out
@@ -100,31 +99,22 @@ def _find_states(data: pathlib.Path, annotations: pathlib.Path | None) -> dict[s
     return {path.parent.name: path for path in folders.in_order(found)}
 
 
-def _open(path: pathlib.Path, resolution: tuple[int, int]) -> cv2.VideoCapture:
-    if not path.is_file():
-        raise Unreadable(f"{path} is missing")
-    video = cv2.VideoCapture(str(path), cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])
-    if not video.isOpened():
-        raise Unreadable(f"{path} is cut short or is not a video")
-    actual = int(video.get(cv2.CAP_PROP_FRAME_WIDTH)), int(video.get(cv2.CAP_PROP_FRAME_HEIGHT))
-    if actual != resolution:
-        raise Unreadable(f"{path} has frames of {actual}, but its calibration is for {resolution}")
-    return video
+def _check(video: Video, resolution: tuple[int, int]) -> None:
+    if not video.path.is_file():
+        raise Unreadable(f"{video.path} is missing")
+    (first,) = video.frames([0])
+    if (actual := first.image.shape[1::-1]) != resolution:
+        raise Unreadable(f"{video.path} has frames of {actual}, but is calibrated for {resolution}")
 
 
-def _read(
-    path: pathlib.Path, tracks: eyediap_tracks.Tracks, size: int, labels: str
-) -> Iterator[Item]:
-    video, length = _open(path, tracks.resolution), 0
-    declared = int(video.get(cv2.CAP_PROP_FRAME_COUNT))
-    while video.grab():  # Seeking is not exact in MPEG-4, so every frame is counted.
-        if scene := tracks.scenes.get(length):
-            frame = cv2.cvtColor(video.retrieve()[1], cv2.COLOR_BGR2RGB)
-            yield scene.sample(frame, size, labels)
-        length += 1
-    video.release()
-    if declared - length > _SLACK_TO_HEADER or tracks.length - length > _SLACK_TO_TRACKING:
-        yield Unreadable(
-            f"{path} is cut short, at frame {length} of {max(declared, tracks.length)}"
-        )
-    yield from (Skipped("after the video's end") for frame in tracks.scenes if frame >= length)
+def _read(video: Video, tracks: eyediap_tracks.Tracks, size: int, labels: str) -> Iterator[Item]:
+    needed = max(video.length - _SLACK_TO_HEADER, tracks.length - _SLACK_TO_TRACKING, 1) - 1
+    reached = 0
+    for frame in video.frames(sorted({*tracks.scenes, needed})):
+        reached = frame.index
+        if scene := tracks.scenes.get(frame.index):
+            yield scene.sample(frame.image, size, labels)
+    if reached < needed:
+        length, expected = sum(1 for _ in video.frames()), max(video.length, tracks.length)
+        yield Unreadable(f"{video.path} is cut short, at frame {length} of {expected}")
+    yield from (Skipped("after the video's end") for index in tracks.scenes if index > reached)

@@ -8,9 +8,9 @@ import re
 import numpy as np
 
 from ruda_jax.data import Skipped, Unreadable
-from ruda_jax.data.tables import parse_number, read_fields, read_lines
 from ruda_jax.data_prep.scenes import Scene
 from ruda_jax.errors import UserError
+from ruda_jax.io.tables import parse_number, read_fields, read_lines
 
 _logger = logging.getLogger(__name__)
 _MM = 1000

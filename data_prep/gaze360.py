@@ -8,11 +8,12 @@ import cv2
 import numpy as np
 
 from ruda_jax.crop import Crop
-from ruda_jax.data import Sample, Skipped, Source, Unreadable, images, units_of
+from ruda_jax.data import Sample, Skipped, Source, Unreadable, units_of
 from ruda_jax.data.source import USUAL_SIZE, Item
 from ruda_jax.data_prep import folders, matlab
 from ruda_jax.errors import UserError
 from ruda_jax.faces.normalisation import to_angles
+from ruda_jax.io.photos import read_photo
 
 COUNTS = {"train": 84_902, "val": 11_318, "test": 16_031, "unused": 12_580}
 _INDICES = ("recording", "person_identity", "frame", "split")
@@ -63,7 +64,7 @@ def source(input: pathlib.Path, *, size: int = USUAL_SIZE) -> Source:
 
 
 def _convert(folder: pathlib.Path, size: int, frame: _Frame) -> Item:
-    head = images.read_image(folder / frame.name)
+    head = read_photo(folder / frame.name)
     height, width = head.shape[:2]
     x, y, w, h = np.multiply(frame.box, [width, height] * 2).astype(int).tolist()
     radius = max(w, h, 0) // 2

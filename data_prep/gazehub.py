@@ -14,10 +14,10 @@ from ruda_jax.crop import CROPS
 from ruda_jax.data import Source, units_of
 from ruda_jax.data.shards import check_angles
 from ruda_jax.data.source import DEFAULT_SPLIT
-from ruda_jax.data.tables import Table
 from ruda_jax.data_prep import folders, listed
 from ruda_jax.errors import UserError
 from ruda_jax.faces.normalisation import scale_gaze
+from ruda_jax.io.tables import Table
 
 _logger = logging.getLogger(__name__)
 _SPLIT = re.compile(r"(train|val|valid|validation|test|unused)(_\w+)?", re.ASCII | re.IGNORECASE)

@@ -5,8 +5,9 @@ import pathlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ruda_jax.data import Sample, Unreadable, images
+from ruda_jax.data import Sample, Unreadable
 from ruda_jax.data.source import USUAL_SIZE
+from ruda_jax.io.photos import read_photo
 
 _FACES_MEASURED = 50
 
@@ -30,7 +31,7 @@ def own_size(faces: Iterable[Face]) -> int:
     shapes: set[int] = set()
     for face in itertools.islice(faces, _FACES_MEASURED):
         try:
-            shapes.update(images.read_image(face.folder / face.name).shape[:2])
+            shapes.update(read_photo(face.folder / face.name).shape[:2])
         except Unreadable:
             continue  # The writer reports it.
     return shapes.pop() if len(shapes) == 1 else USUAL_SIZE

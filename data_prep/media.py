@@ -15,7 +15,7 @@ from ruda_jax.errors import UserError
 from ruda_jax.faces.camera import Camera, FieldOfView
 from ruda_jax.faces.detection import Detector
 from ruda_jax.faces.finder import FaceFinder
-from ruda_jax.faces.media import Media, Photo, Recording, Webcam, find_media
+from ruda_jax.io.media import Media, Photo, Recording, Webcam, find_media
 
 WEBCAM_SECONDS = 60.0
 _PROBED_FRAMES = 24

@@ -8,12 +8,13 @@ import cv2
 import numpy as np
 
 from ruda_jax.crop import XGAZE_CROP
-from ruda_jax.data import Sample, Skipped, Source, Unreadable, images, units_of
+from ruda_jax.data import Sample, Skipped, Source, Unreadable, units_of
 from ruda_jax.data.source import DEFAULT_SPLIT, USUAL_SIZE
-from ruda_jax.data.tables import parse_number, read_fields
 from ruda_jax.data_prep import folders, matlab, patches
 from ruda_jax.data_prep.scenes import Scene
 from ruda_jax.errors import UserError
+from ruda_jax.io.photos import read_photo
+from ruda_jax.io.tables import parse_number, read_fields
 
 PHOTOGRAPHS, LISTED_SAMPLES = 37_667, 45_000
 _FIELDS = 28
@@ -130,7 +131,7 @@ def _read_list(path: pathlib.Path) -> list[tuple[str, bool]]:
 
 def _convert(root: pathlib.Path, size: int, labels: str, row: tuple[Scene, bool]) -> Sample:
     scene, mirrored = row
-    sample = scene.sample(images.read_image(root / scene.id), size, labels)
+    sample = scene.sample(read_photo(root / scene.id), size, labels)
     if not mirrored:
         return sample
     gaze, head_pose = np.array([sample.gaze, sample.head_pose]) * [-1, 1]

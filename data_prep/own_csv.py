@@ -11,9 +11,9 @@ from ruda_jax.crop import CROPS
 from ruda_jax.data import Source, units_of
 from ruda_jax.data.shards import check_angles
 from ruda_jax.data.source import DEFAULT_SPLIT
-from ruda_jax.data.tables import Row, Table
 from ruda_jax.data_prep import folders, listed
 from ruda_jax.errors import UserError
+from ruda_jax.io.tables import Row, Table
 
 _UNIT = "(_(in_)?(deg|degs|degrees?|rad|rads|radians?))?"
 _REQUIRED = {

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ruda_jax.data import Sample
-from ruda_jax.data.source import USUAL_SIZE
 from ruda_jax.faces.normalisation import normalise
 
 
@@ -21,8 +20,6 @@ class Scene(NamedTuple):
     distortion: np.ndarray | None = None
 
     def sample(self, frame: np.ndarray, size: int, labels: str) -> Sample:
-        # Warping straight to a small size would alias; the writer shrinks by averaging.
-        size = max(size, USUAL_SIZE)
         view = normalise(
             self.intrinsics, self.head_rotation, self.centre, size, distortion=self.distortion
         )

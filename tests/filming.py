@@ -136,7 +136,7 @@ class FakeWebcam:
     def __init__(self, monkeypatch, frame, on_read=lambda count: None):
         self.frame, self.on_read, self.count, self.released = frame, on_read, 0, False
         monkeypatch.setattr(cv2, "VideoCapture", lambda index: self)
-        monkeypatch.setattr("ruda_jax.faces.media.time", self)
+        monkeypatch.setattr("ruda_jax.io.video.time", self)
 
     def monotonic(self):
         return self.count / 10

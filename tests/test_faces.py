@@ -6,14 +6,15 @@ import pytest
 from filming import KnownFace, detection_at, person, pinhole, project
 
 from ruda_jax.crop import Crop
+from ruda_jax.data_prep.scenes import Scene
 from ruda_jax.errors import UserError
 from ruda_jax.faces.camera import Camera, read_camera
 from ruda_jax.faces.detection import FIVE_POINT_FACE, Detection, Detector
 from ruda_jax.faces.finder import FaceFinder
 from ruda_jax.faces.head_pose import SIX_POINT_FACE, solve_head_pose
-from ruda_jax.faces.media import Frame, find_media
 from ruda_jax.faces.normalisation import normalise
 from ruda_jax.faces.tracking import Tracker
+from ruda_jax.io.media import Frame, find_media
 
 ANNOTATED = np.array(
     [(551, 408), (603, 405), (698, 398), (755, 393), (603, 566), (724, 557)], float
@@ -39,7 +40,7 @@ def test_the_crop_agrees_with_annotated_landmarks(samples, detector, calibrated)
 
     finder = FaceFinder(detector, camera if calibrated else None)
     (face,) = finder.find(first_frame(samples / "mpiifacegaze/day01_0087.jpg"))
-    found = face.normalisation.points(corners if calibrated else ANNOTATED[:4])
+    found = face.normalisation.points(ANNOTATED[:4])
     assert np.linalg.norm(found - reference.points(corners), axis=1).max() < 6
 
 
@@ -130,6 +131,15 @@ def test_a_large_face_is_averaged_down():
     detector = KnownFace(person((0, 0, 500), (0, 0, -1)), intrinsics)
     (face,) = FaceFinder(detector, Camera(intrinsics), size=112).find(Frame(noise))
     assert face.image.std() < noise.std() / 5
+
+
+def test_a_converter_and_the_finder_cut_the_same_pixels():
+    intrinsics, face = pinhole(1280, 720, 1500), person((60, -20, 500), (0, 0, -1), roll_deg=20)
+    noise = np.random.default_rng(0).integers(256, size=(720, 1280, 3), dtype=np.uint8)
+    finder = FaceFinder(KnownFace(face, intrinsics), Camera(intrinsics), size=96)
+    (live,) = finder.find(Frame(noise))
+    scene = Scene("a", "a", face.rotation, face.position, np.zeros(3), intrinsics)
+    np.testing.assert_allclose(scene.sample(noise, 96, "rotated").image, live.image, atol=1)
 
 
 def test_a_box_crop_is_the_unrolled_square_round_the_detection():

@@ -9,9 +9,9 @@ from miniatures import prepare, write
 from scene import assert_known_scene
 
 from ruda_jax.data import open_dataset
-from ruda_jax.data.tables import Row
 from ruda_jax.data_prep import gazehub, own_csv
 from ruda_jax.errors import UserError
+from ruda_jax.io.tables import Row
 
 YAW, PITCH = np.degrees(scene.GAZE).round(4)
 CSV = f"image,yaw_deg,pitch_deg,subject\nfaces/a.jpg,{YAW},{PITCH},Zoë\n"

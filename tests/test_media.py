@@ -12,7 +12,7 @@ from ruda_jax.crop import XGAZE_CROP
 from ruda_jax.data import open_dataset, write_dataset
 from ruda_jax.data_prep import media
 from ruda_jax.errors import UserError
-from ruda_jax.faces.media import find_media
+from ruda_jax.io.media import find_media
 
 PICTURE = np.dstack([squares(0)[..., 0], squares(64)[..., 0] // 2, squares(128)[..., 0]])
 

@@ -26,8 +26,8 @@ from ruda_jax import models
 from ruda_jax.crop import XGAZE_CROP
 from ruda_jax.data import Sample, open_dataset, write_samples
 from ruda_jax.errors import UserError
-from ruda_jax.faces.media import Frame, find_media, until_interrupted
 from ruda_jax.faces.normalisation import to_vector
+from ruda_jax.io.media import Frame, find_media, until_interrupted
 from ruda_jax.prediction import (
     Camera,
     Detector,

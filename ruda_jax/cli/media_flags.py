@@ -42,7 +42,7 @@ def resolve(media: str | os.PathLike[str]) -> dict[str, Any]:
 
     from ruda_jax.faces.camera import Camera, FieldOfView, read_camera
     from ruda_jax.faces.detection import Detector
-    from ruda_jax.faces.media import find_media
+    from ruda_jax.io.media import find_media
 
     if not os.path.exists(media):
         find_media(media)  # Refuses all but a webcam, before any download can fail.

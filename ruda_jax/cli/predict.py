@@ -79,8 +79,8 @@ def _predict_media(model: "Model") -> None:
     import jax
     import tqdm
 
-    from ruda_jax.faces.media import Webcam, find_media, until_interrupted
     from ruda_jax.io import files
+    from ruda_jax.io.media import Webcam, find_media, until_interrupted
     from ruda_jax.prediction import Predictor, annotation, load_screen, table
 
     if _SPLIT.value or _SUBJECTS.value or _IDS.value:

@@ -5,7 +5,6 @@ import dataclasses
 import hashlib
 import io
 import json
-import logging
 import math
 from collections.abc import Callable
 from typing import Any
@@ -15,11 +14,10 @@ from etils import epath
 from numpy.typing import ArrayLike
 
 from ruda_jax.data import images, layout, records
-from ruda_jax.data.source import Sample, Skipped, Unit, Unreadable
-from ruda_jax.errors import UserError
+from ruda_jax.data.source import Sample, Skipped, Unit
+from ruda_jax.errors import Unreadable, UserError
 from ruda_jax.io import files
 
-_logger = logging.getLogger(__name__)
 _UNKNOWN = (math.nan, math.nan)
 _ROUNDING = 1e-3  # Labels written with few digits may pass pi by this much.
 
@@ -43,11 +41,9 @@ def tally(
     """Counts something left out, or stops the run at an unreadable file."""
     if isinstance(item, Skipped):
         counts[item.reason] += item.count
-    elif skip_unreadable:
-        _logger.warning("Skipping: %s.", item)
-        counts["unreadable file"] += 1
     else:
-        raise UserError(f"{item}. Replace it, or pass --skip_unreadable to leave such files out.")
+        item.skip_or_stop(skip_unreadable)
+        counts["unreadable file"] += 1
 
 
 @dataclasses.dataclass(frozen=True)

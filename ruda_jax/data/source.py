@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ruda_jax.crop import Crop
-from ruda_jax.errors import UserError
+from ruda_jax.errors import Unreadable
 
 DEFAULT_SPLIT = "train"
 USUAL_SIZE = 224
@@ -48,10 +48,7 @@ class Skipped:
     count: int = 1
 
 
-class Unreadable(UserError):
-    """A missing or corrupt file. Yield it: the writer stops, or skips it if the user asked to."""
-
-
+# A converter yields an `Unreadable`: the writer stops, or skips it if the user asked to.
 Item = Sample | Skipped | Unreadable
 
 

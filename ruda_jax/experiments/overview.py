@@ -10,9 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
 import ruda_jax
-from ruda_jax.data import Dataset, images
+from ruda_jax.data import Dataset
 from ruda_jax.faces.drawing import draw_gaze
 from ruda_jax.io import files
+from ruda_jax.io.resize import letterbox
 from ruda_jax.training.label_check import diagnose
 
 _ROWS, _COLUMNS, _TILE_PX = 3, 6, 160
@@ -113,7 +114,7 @@ def _contact_sheet(overview: Overview) -> np.ndarray:
     tiles = np.full((_ROWS * _COLUMNS, _TILE_PX, _TILE_PX, 3), 255, np.uint8)
     for index in range(min(len(tiles), len(overview.sample))):
         face = overview.sample[index]
-        tile = images.fit(face["image"], _TILE_PX)
+        tile = letterbox(face["image"], _TILE_PX)
         if "gaze" in face:
             tile = draw_gaze(tile, face["gaze"], _LABEL_COLOUR)
         if overview.predictions is not None:

@@ -13,8 +13,8 @@ import cv2
 import numpy as np
 import yaml
 
-from ruda_jax.data.tables import parse_number, read_lines
 from ruda_jax.errors import UserError
+from ruda_jax.io.tables import parse_number, read_lines
 
 # Keys are matched in lower case, without punctuation.
 _KEYS = {

@@ -4,16 +4,15 @@ import dataclasses
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 
-import cv2
 import numpy as np
 
 from ruda_jax.crop import XGAZE_CROP, Crop
 from ruda_jax.faces.camera import Camera, FieldOfView
 from ruda_jax.faces.detection import FIVE_POINT_FACE, Detection, Detector
 from ruda_jax.faces.head_pose import solve_head_pose
-from ruda_jax.faces.media import Frame
 from ruda_jax.faces.normalisation import Normalisation, normalise
 from ruda_jax.faces.tracking import Tracker
+from ruda_jax.io.frames import Frame
 
 _logger = logging.getLogger(__name__)
 _PHOTO_SEARCH, _VIDEO_SEARCH = 1920, 640  # Longer side in pixels.
@@ -76,7 +75,7 @@ class FaceFinder:
                 origin, normalisation = self._aim(detection, camera)
             except ValueError:  # No head could have these landmarks.
                 continue
-            image = _photograph(frame.image, camera, normalisation)
+            image = normalisation.image(frame.image)
             faces.append(Face(len(faces), detection, image, origin, normalisation))
         return faces
 
@@ -97,27 +96,11 @@ class FaceFinder:
         rotation, origin = solve_head_pose(
             FIVE_POINT_FACE, detection.landmarks, camera.intrinsics, camera.distortion
         )
-        if self.crop.kind == "camera":
-            return origin, normalise(camera.intrinsics, rotation, origin, self.size, self.crop)
-        # A box is an unrolled view. Its gaze is still relative to the line of sight, as in Gaze360.
-        centre = camera.ray(detection.centre) * origin[2]
-        width = detection.size.max() * origin[2] / camera.intrinsics[1, 1]
-        view = Crop("camera", float(np.linalg.norm(centre)), width)
-        return origin, normalise(camera.intrinsics, np.eye(3), centre, self.size, view)
-
-
-def _photograph(image: np.ndarray, camera: Camera, normalisation: Normalisation) -> np.ndarray:
-    """The normalised face, with the lens undistorted and large faces averaged down."""
-    size = normalisation.size
-    corners = normalisation.points_back([(0, 0), (size, 0)])
-    fineness = int(np.clip(np.ceil(np.linalg.norm(corners[1] - corners[0]) / size - 0.25), 1, 8))
-    finer = np.diag([fineness, fineness, 1.0])
-    finer[:2, 2] = (fineness - 1) / 2
-    to_pixels = finer @ normalisation.warp @ camera.intrinsics
-    x, y = cv2.initUndistortRectifyMap(
-        *(camera.intrinsics, camera.distortion, np.eye(3), to_pixels),
-        (size * fineness, size * fineness),
-        cv2.CV_32FC1,
-    )
-    fine = cv2.remap(image, x, y, cv2.INTER_LINEAR)
-    return cv2.resize(fine, (size, size), interpolation=cv2.INTER_AREA)
+        centre, crop = origin, self.crop
+        if crop.kind == "box":
+            # An unrolled view. Its gaze is still relative to the line of sight, as in Gaze360.
+            rotation, centre = np.eye(3), camera.ray(detection.centre) * origin[2]
+            width = detection.size.max() * origin[2] / camera.intrinsics[1, 1]
+            crop = Crop("camera", float(np.linalg.norm(centre)), width)
+        view = normalise(camera.intrinsics, rotation, centre, self.size, crop, camera.distortion)
+        return origin, view

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ruda_jax.crop import XGAZE_CROP, Crop
+from ruda_jax.io.resize import resize_face
 
 
 def to_angles(vector: ArrayLike) -> np.ndarray:
@@ -53,16 +54,20 @@ class Normalisation:
     distortion: np.ndarray | None = None
 
     def image(self, frame: np.ndarray) -> np.ndarray:
-        """The `[size, size, C]` face: bilinear, and black outside the frame."""
-        shape = (self.size, self.size)
-        if self.distortion is None:
-            return cv2.warpPerspective(frame, self.warp, shape)
+        """The `[size, size, C]` face, for datasets and prediction alike; black outside the frame.
+
+        A face that is larger in the frame is sampled more finely and averaged down.
+        """
+        left, right = self.points_back([(0, 0), (self.size, 0)])
+        fineness = int(np.clip(np.ceil(np.linalg.norm(right - left) / self.size - 0.25), 1, 8))
+        finer = np.diag([fineness, fineness, 1.0])
+        finer[:2, 2] = (fineness - 1) / 2
         # One map undistorts and warps, so the frame is resampled once and only at the face.
-        from_rays = self.warp @ self.intrinsics
-        maps = cv2.initUndistortRectifyMap(
-            self.intrinsics, self.distortion, from_rays, np.eye(3), shape, cv2.CV_16SC2
+        from_rays, shape = finer @ self.warp @ self.intrinsics, (self.size * fineness,) * 2
+        x, y = cv2.initUndistortRectifyMap(
+            self.intrinsics, self.distortion, from_rays, np.eye(3), shape, cv2.CV_32FC1
         )
-        return cv2.remap(frame, *maps, cv2.INTER_LINEAR)
+        return resize_face(cv2.remap(frame, x, y, cv2.INTER_LINEAR), self.size)
 
     def points(self, pixels: ArrayLike) -> np.ndarray:
         """Where `[..., 2]` real pixels lie in the normalised image."""

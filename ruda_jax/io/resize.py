@@ -10,3 +10,14 @@ def resize_face(image: np.ndarray, size: int) -> np.ndarray:
         return image
     interpolation = cv2.INTER_AREA if len(image) > size else cv2.INTER_LINEAR
     return cv2.resize(image, (size, size), interpolation=interpolation)
+
+
+def letterbox(image: np.ndarray, size: int) -> np.ndarray:
+    """Resizes to a square. It pads with black, since stretching would change directions."""
+    height, width = image.shape[:2]
+    side = max(height, width)
+    if height != width:
+        top, left = (side - height) // 2, (side - width) // 2
+        margins = (top, side - height - top, left, side - width - left)
+        image = cv2.copyMakeBorder(image, *margins, cv2.BORDER_CONSTANT)
+    return resize_face(image, size)

@@ -2,6 +2,7 @@
 
 from ruda_jax.faces.camera import Camera, FieldOfView, read_camera
 from ruda_jax.faces.detection import Detector
+from ruda_jax.io.frames import Frame
 from ruda_jax.prediction.calibration import calibrate, load_screen, save_screen
 from ruda_jax.prediction.predictor import Gaze, Prediction, Predictor
 
@@ -9,6 +10,7 @@ __all__ = [
     "Camera",
     "Detector",
     "FieldOfView",
+    "Frame",
     "Gaze",
     "Prediction",
     "Predictor",

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import pathlib
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import cv2
@@ -11,14 +10,12 @@ import numpy as np
 
 from ruda_jax.errors import UserError
 from ruda_jax.faces.drawing import draw_gaze
-from ruda_jax.faces.media import Photo, Recording
 from ruda_jax.faces.normalisation import normalise
-from ruda_jax.io import files
+from ruda_jax.io import files, photos, video
+from ruda_jax.io.media import Photo, Recording
 from ruda_jax.prediction.predictor import Prediction
 
 _COLOURS = [(0, 255, 90), (255, 200, 0), (0, 200, 255), (255, 90, 220), (255, 80, 60)]
-_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
-_CODECS = {".mp4": "mp4v", ".mkv": "mp4v", ".mov": "mp4v", ".avi": "MJPG"}
 
 
 def annotate(prediction: Prediction) -> np.ndarray:
@@ -45,9 +42,7 @@ def annotate(prediction: Prediction) -> np.ndarray:
 def plan(recordings: Sequence[Recording], path: pathlib.Path) -> dict[str, pathlib.Path]:
     """The file for each recording's name: `path` itself if it has a suffix, or else one in it."""
     files.refuse_existing(path)
-    suffixes = {
-        r.name: _PHOTO_SUFFIXES if isinstance(r, Photo) else (*_CODECS,) for r in recordings
-    }
+    suffixes = {r.name: (photos if isinstance(r, Photo) else video).WRITABLE for r in recordings}
     if not path.suffix:
         return {
             name: path / (name if name.endswith(usable) else name + usable[0])
@@ -70,30 +65,15 @@ def saving(
     by_name = {recording.name: recording for recording in recordings}
     for name, frames in itertools.groupby(predictions, lambda each: each.frame.source):
         files.refuse_existing(paths[name])
-        with files.atomic(paths[name]) as temporary, _sink(by_name[name], str(temporary)) as write:
+        with files.atomic(paths[name]) as new, _writing(by_name[name], pathlib.Path(new)) as write:
             for prediction in frames:
-                write(cv2.cvtColor(annotate(prediction), cv2.COLOR_RGB2BGR))
+                write(annotate(prediction))
                 yield prediction
 
 
-@contextlib.contextmanager
-def _sink(recording: Recording, path: str) -> Iterator[Callable[[np.ndarray], object]]:
-    suffix = pathlib.Path(path).suffix.lower()
-    if isinstance(recording, Photo):
-        yield lambda image: cv2.imencode(suffix, image)[1].tofile(path)
-        return
-    writer, codec = cv2.VideoWriter(), cv2.VideoWriter.fourcc(*_CODECS[suffix])
-    rate, absolute = round(recording.rate, 2), str(pathlib.Path(path).absolute())
-    if re.search("[\\udc80-\\udcff]", absolute):  # OpenCV crashes on bytes that are not UTF-8.
-        raise UserError(f"no video can be written at {absolute!r}. Rename that folder.")
-
-    def write(image: np.ndarray) -> None:
-        size = image.shape[1], image.shape[0]
-        if not (writer.isOpened() or writer.open(absolute, cv2.CAP_FFMPEG, codec, rate, size)):
-            raise UserError(f"no video can be written in {pathlib.Path(path).parent}. Try .avi.")
-        writer.write(image)
-
-    try:
-        yield write
-    finally:
-        writer.release()
+def _writing(
+    recording: Recording, path: pathlib.Path
+) -> contextlib.AbstractContextManager[Callable[[np.ndarray], object]]:
+    if not isinstance(recording, Photo):
+        return video.writing(path, recording.rate)
+    return contextlib.nullcontext(lambda x: path.write_bytes(photos.encode_photo(x, path.suffix)))

@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from etils import epath
 
-from ruda_jax.data.tables import Row, Table
 from ruda_jax.errors import UserError
-from ruda_jax.faces.media import Frame, Media, Photo, Recording, Webcam, find_media
 from ruda_jax.faces.screen import Fit, Looks, Screen, check_points, fit_screen
 from ruda_jax.io import files
+from ruda_jax.io.media import Frame, Media, Photo, Recording, Webcam, find_media
+from ruda_jax.io.tables import Row, Table, as_text
 from ruda_jax.models import storage
 from ruda_jax.prediction.predictor import Predictor
-from ruda_jax.prediction.table import as_text
 
 _logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1

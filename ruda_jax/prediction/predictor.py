@@ -1,6 +1,5 @@
 """Frames in, gaze out, as a stream."""
 
-import collections
 import concurrent.futures
 import dataclasses
 import itertools
@@ -8,15 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from ruda_jax.data import Unreadable
-from ruda_jax.data.shards import tally
-from ruda_jax.errors import UserError
+from ruda_jax.errors import Unreadable, UserError
 from ruda_jax.faces.camera import Camera, FieldOfView
 from ruda_jax.faces.detection import Detector
 from ruda_jax.faces.finder import Face, FaceFinder
-from ruda_jax.faces.media import Frame, Media, Recording, Webcam, find_media
 from ruda_jax.faces.normalisation import to_angles
 from ruda_jax.faces.screen import Looks, Screen
+from ruda_jax.io.media import Frame, Media, Recording, Webcam, find_media
 from ruda_jax.models import Model
 from ruda_jax.prediction.uncertainty import uncertainty
 
@@ -154,4 +151,4 @@ def _frames(recordings: Iterable[Recording], skip_unreadable: bool) -> Iterator[
         try:
             yield from recording.frames()
         except Unreadable as problem:
-            tally(collections.Counter(), problem, skip_unreadable)
+            problem.skip_or_stop(skip_unreadable)

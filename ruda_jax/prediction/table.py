@@ -13,6 +13,7 @@ from etils import epath
 from ruda_jax.data import Dataset
 from ruda_jax.faces.normalisation import to_vector
 from ruda_jax.io import files
+from ruda_jax.io.tables import as_text
 from ruda_jax.models import Model
 from ruda_jax.prediction.predictor import Prediction, Predictor
 from ruda_jax.prediction.uncertainty import uncertainty
@@ -26,12 +27,6 @@ _ORIGIN = ["origin_x_mm", "origin_y_mm", "origin_z_mm"]
 _MODEL_ANGLES = ["model_yaw_deg", "model_pitch_deg"]
 _UNCERTAINTY = ["uncertainty_deg"]
 _SCREEN = ["screen_x_px", "screen_y_px"]
-
-
-def as_text(name: str) -> str:
-    """Spreadsheets run a cell that starts like a formula, unless an apostrophe comes first."""
-    name = name.replace("\r", "\\r")  # It would start a new row.
-    return f"'{name}" if name.lstrip().startswith(tuple("=+-@'")) else name
 
 
 def media_columns(predictor: Predictor) -> list[str]:

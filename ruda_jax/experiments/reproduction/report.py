@@ -10,7 +10,7 @@ from ruda_jax.experiments.reproduction.plan import Study
 from ruda_jax.experiments.reproduction.results import Filled
 from ruda_jax.experiments.reproduction.tables import Table
 from ruda_jax.io import files
-from ruda_jax.prediction.table import as_text
+from ruda_jax.io.tables import as_text
 
 _TITLE = "The RUDA paper's experiments, run by ruda_jax"
 _LATEX = str.maketrans(

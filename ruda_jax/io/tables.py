@@ -41,6 +41,12 @@ def parse_number(text: str, where: str) -> float:
     return value
 
 
+def as_text(name: str) -> str:
+    """Spreadsheets run a cell that starts like a formula, unless an apostrophe comes first."""
+    name = name.replace("\r", "\\r")  # It would start a new row.
+    return f"'{name}" if name.lstrip().startswith(tuple("=+-@'")) else name
+
+
 @dataclasses.dataclass(frozen=True)
 class Row:
     """One row. `where` names its file and line; `cells` has the text of the columns asked for."""

@@ -1,4 +1,4 @@
-"""Photos, videos and webcams as streams of upright RGB frames."""
+"""The one reader and writer of video, and the webcam."""
 
 import contextlib
 import dataclasses
@@ -6,72 +6,27 @@ import functools
 import itertools
 import logging
 import math
-import os
 import pathlib
 import re
-import signal
-import threading
 import time
-import warnings
-import zlib
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator
 
 import cv2
 import numpy as np
-import PIL.Image
 
-from ruda_jax.data.source import Unreadable
-from ruda_jax.errors import UserError
-from ruda_jax.io import files
+from ruda_jax.errors import Unreadable, UserError
+from ruda_jax.io.frames import Frame, MediaFile
 
 _logger = logging.getLogger(__name__)
 
-_PHOTO = re.compile(r"\.(avif|bmp|jfif|jpe?g|p[gnp]m|png|tiff?|webp)$", re.IGNORECASE)
-_VIDEO = re.compile(r"\.(3gp|avi|flv|gif|m4v|mkv|mov|mp4|mpe?g|mts|webm|wmv)$", re.IGNORECASE)
-_Item = TypeVar("_Item")
+SUFFIX = re.compile(r"\.(3gp|avi|flv|gif|m4v|mkv|mov|mp4|mpe?g|mts|webm|wmv)$", re.IGNORECASE)
+_CODECS = {".mp4": "mp4v", ".mkv": "mp4v", ".mov": "mp4v", ".avi": "MJPG"}
+WRITABLE = tuple(_CODECS)
 _USUAL_RATE = 30.0
 _SEEK_BEYOND = 300  # Frames. A seek decodes from the last key frame, so short ones save nothing.
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Frame:
-    """One picture.
-
-    Attributes:
-      image: uint8 RGB `[H, W, 3]`.
-      source: the name of its recording.
-      index: counted from 0 in that recording.
-      time: seconds from its start; None for a photo.
-    """
-
-    image: np.ndarray
-    source: str = ""
-    index: int = 0
-    time: float | None = None
-
-
-@dataclasses.dataclass(frozen=True)
-class _File:
-    path: pathlib.Path
-    name: str
-
-    @property
-    def fingerprint(self) -> str:
-        """Changes with the content, at the cost of reading only the start."""
-        with self.path.open("rb") as file:
-            return f"{self.path.stat().st_size}-{zlib.crc32(file.read(1 << 14))}"
-
-
-class Photo(_File):
-    length = 1
-
-    def frames(self, indices: Iterable[int] | None = None, seek: bool = False) -> Iterator[Frame]:
-        if indices is None or 0 in indices:
-            yield Frame(_read_photo(self.path), self.name)
-
-
-class Video(_File):
+class Video(MediaFile):
     @functools.cached_property
     def length(self) -> int:
         """About how many frames it has; 0 if it cannot be opened."""
@@ -181,85 +136,26 @@ class Webcam:
             capture.release()
 
 
-Recording = Photo | Video | Webcam
-Media = str | int | os.PathLike[str]
+@contextlib.contextmanager
+def writing(path: pathlib.Path, rate: float) -> Iterator[Callable[[np.ndarray], None]]:
+    """Yields a function that adds an RGB picture to a video. `path` ends in one of `WRITABLE`."""
+    writer, codec = cv2.VideoWriter(), cv2.VideoWriter.fourcc(*_CODECS[path.suffix.lower()])
+    rate, absolute = round(rate, 2), str(path.absolute())
+    if re.search("[\\udc80-\\udcff]", absolute):  # OpenCV crashes on bytes that are not UTF-8.
+        raise UserError(f"no video can be written at {absolute!r}. Rename that folder.")
 
+    def write(image: np.ndarray) -> None:
+        size = image.shape[1], image.shape[0]
+        if not (writer.isOpened() or writer.open(absolute, cv2.CAP_FFMPEG, codec, rate, size)):
+            raise UserError(f"no video can be written in {path.parent}. Try .avi.")
+        writer.write(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
 
-def find_media(
-    media: Media, seconds: float | None = None, usual_seconds: float | None = None
-) -> list[Recording]:
-    """The recordings in a file, in a folder and all below it, or at a webcam's number.
-
-    Args:
-      seconds: how long a webcam records. It is refused for files.
-      usual_seconds: how long it records otherwise; by default, without end.
-    """
-    if files.is_remote(str(media)):
-        raise UserError(f"photos and videos must be local. Download or mount {media}.")
-    path = pathlib.Path(str(media)).expanduser()
-    if isinstance(media, int) or (re.fullmatch(r"\d\d?", str(media)) and not path.exists()):
-        return [Webcam(int(str(media)), seconds or usual_seconds)]
-    if seconds:
-        raise UserError(f"--seconds is for a webcam, and {media} is not one. Leave it out.")
-    if path.is_file():
-        return [_recording(path, path.name)]
-    if media == "" or not path.is_dir():
-        raise UserError(f"'{media}' does not exist as a file or folder. Check the path.")
-    below = (file.relative_to(path) for file in path.rglob("*") if file.is_file())
-    names = [name for name in below if not any(part.startswith(".") for part in name.parts)]
-    names.sort(key=files.natural_order)
-    usable = [name for name in names if _PHOTO.match(name.suffix) or _VIDEO.match(name.suffix)]
-    if not usable:
-        raise UserError(f"{path} holds no photos or videos, such as .jpg, .png or .mp4 files.")
-    if others := sorted({name.suffix or name.name for name in set(names) - set(usable)}):
-        _logger.info("Ignoring the other files in %s: %s.", path, ", ".join(others[:10]))
-    return [_recording(path / name, name.as_posix()) for name in usable]
-
-
-def until_interrupted(frames: Iterable[_Item]) -> Iterator[_Item]:
-    """Ends at Ctrl-C between two frames, so that the files are finished. A second one aborts."""
-    pressed = threading.Event()
-
-    def on_press(*_: object) -> None:
-        pressed.set()
-        signal.signal(signal.SIGINT, usual)
-
-    usual = signal.signal(signal.SIGINT, on_press)
     try:
-        yield from itertools.takewhile(lambda _: not pressed.is_set(), frames)
+        yield write
     finally:
-        signal.signal(signal.SIGINT, usual)
-
-
-def _recording(path: pathlib.Path, name: str) -> Recording:
-    if path.suffix.lower() in (".heic", ".heif"):  # FFmpeg would show one tile of it.
-        raise UserError(f"{path} is in HEIF, which cannot be read. Export it as JPEG.")
-    return (Photo if _PHOTO.match(path.suffix) else Video)(path, name)
+        writer.release()
 
 
 def _rate(capture: cv2.VideoCapture) -> float:
     stated = capture.get(cv2.CAP_PROP_FPS)
     return stated if 0 < stated < math.inf else _USUAL_RATE
-
-
-def _read_photo(path: pathlib.Path) -> np.ndarray:
-    """Upright by its EXIF tag, without alpha, and in 8 bits."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            PIL.Image.open(path).close()  # Reads the header alone, and refuses absurd sizes.
-        flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
-        image = cv2.imdecode(np.fromfile(path, np.uint8), flags)
-    except PIL.Image.DecompressionBombError:
-        raise Unreadable(f"{path} has more than 178 megapixels") from None
-    except (PIL.UnidentifiedImageError, cv2.error):
-        image = None
-    except OSError as error:
-        raise Unreadable(f"{path} cannot be read ({error.strerror or error})") from None
-    if image is None:
-        raise Unreadable(f"{path} is cut short or is not an image")
-    if image.dtype != np.uint8:
-        # Infrared and industrial cameras put 10, 12 or 14 bits into 16-bit files.
-        whites, brightest = [1, *(2**bits - 1 for bits in (8, 10, 12, 14, 16))], image.max()
-        white = next((white for white in whites if white >= brightest), brightest)
-        image = cv2.convertScaleAbs(image, alpha=255 / float(white))
-    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, image)
