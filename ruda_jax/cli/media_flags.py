@@ -8,7 +8,7 @@ from absl import flags
 from ruda_jax.errors import UserError
 
 DETECTOR = flags.DEFINE_string(
-    "detector", None, "For media: a YuNet ONNX file. By default it is downloaded, once."
+    "detector", None, "To find faces: a YuNet ONNX file. By default it is downloaded, once."
 )
 CAMERA = flags.DEFINE_string("camera", None, "For media: an OpenCV calibration, XML or YAML.")
 FIELD_OF_VIEW = flags.DEFINE_float(
@@ -26,7 +26,11 @@ def define_seconds(default: str) -> flags.FlagHolder[float | None]:
 
 def refuse_for(what: str, *others: flags.FlagHolder) -> None:
     """Raises `UserError` if any of these options was given for input that is not media."""
-    for flag in (DETECTOR, CAMERA, FIELD_OF_VIEW, *others):
+    refuse(what, DETECTOR, CAMERA, FIELD_OF_VIEW, *others)
+
+
+def refuse(what: str, *options: flags.FlagHolder) -> None:
+    for flag in options:
         if flag.value is not None:
             raise UserError(f"--{flag.name} does not apply to {what}. Leave it out.")
 

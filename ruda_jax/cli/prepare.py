@@ -9,6 +9,7 @@ formats:
   gaze360        Gaze360's metadata.mat and imgs/
   mpiifacegaze   MPIIFaceGaze, raw or normalised
   eyediap        EYEDIAP's videos
+  columbia       the Columbia Gaze Data Set's photographs
   csv            your own faces, listed with their yaw and pitch
   media          the faces in a photo, a video, a folder of them or webcam --input=0
 
@@ -35,6 +36,7 @@ FORMATS = {
     "gaze360": "gaze360",
     "mpiifacegaze": "mpiifacegaze",
     "eyediap": "eyediap",
+    "columbia": "columbia",
     "csv": "own_csv",
     "media": "media",
 }
@@ -117,5 +119,8 @@ def _options(name: str, signature: inspect.Signature) -> dict[str, Any]:
             raise UserError(f"{name} needs --{option}. See `ruda prepare --help`.")
     if name == "media":
         return given | media_flags.resolve(given["input"])
+    if "detector" in signature.parameters:
+        media_flags.refuse(name, media_flags.CAMERA, media_flags.FIELD_OF_VIEW)
+        return given | {"detector": media_flags.resolve(given["input"])["detector"]}
     media_flags.refuse_for(name)
     return given
