@@ -12,16 +12,6 @@ from ruda_jax.errors import Unreadable
 
 SUFFIX = re.compile(r"\.(avif|bmp|jfif|jpe?g|p[gnp]m|png|tiff?|webp)$", re.IGNORECASE)
 WRITABLE = (".jpg", ".jpeg", ".png", ".webp")
-<<<<<<< Updated upstream
-
-
-def read_photo(path: pathlib.Path) -> np.ndarray:
-    """Upright by its EXIF tag, without alpha, and in 8 bits. Raises `Unreadable`."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            PIL.Image.open(path).close()  # Reads the header alone, and refuses absurd sizes.
-        flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
-=======
 _REDUCED = {
     8: cv2.IMREAD_REDUCED_COLOR_8,
     4: cv2.IMREAD_REDUCED_COLOR_4,
@@ -42,7 +32,6 @@ def read_photo(path: pathlib.Path, needed_px: int | None = None) -> np.ndarray:
             if needed_px and header.format in ("JPEG", "MPO"):
                 spare = max(header.size) / needed_px
                 flags = next((mode for by, mode in _REDUCED.items() if by <= spare), flags)
->>>>>>> Stashed changes
         image = cv2.imdecode(np.fromfile(path, np.uint8), flags)
     except PIL.Image.DecompressionBombError:
         raise Unreadable(f"{path} has more than 178 megapixels") from None
