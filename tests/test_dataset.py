@@ -10,6 +10,7 @@ import types
 
 import numpy as np
 import pytest
+import tiny
 from etils.epath import backend
 from fsspec.implementations.memory import MemoryFileSystem
 
@@ -188,6 +189,17 @@ open_dataset({str(path)!r}, "train")[0]
 assert not {{"jax", "tensorflow", "tensorflow_datasets"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_description_is_the_one_that_tfds_wrote(tmp_path):
+    faces = open_dataset(tiny.FACES)
+    write_samples([Sample(**face) for face in faces], tmp_path)
+    theirs, ours = (
+        [json.loads((folder / name).read_text()) for name in ("dataset_info.json", "features.json")]
+        for folder in (tiny.FACES, tmp_path)
+    )
+    theirs[0]["splits"][0]["numBytes"] = str(next(tmp_path.glob("faces-*")).stat().st_size)
+    assert ours == theirs
 
 
 READ_WITH_TENSORFLOW = """

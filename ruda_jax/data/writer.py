@@ -13,7 +13,7 @@ import numpy as np
 from etils import epath
 
 from ruda_jax.crop import Crop
-from ruda_jax.data import layout
+from ruda_jax.data import layout, tfds
 from ruda_jax.data.shards import Receipt, ShardJob, tally
 from ruda_jax.data.source import DEFAULT_SPLIT, Sample, Source, Unit
 from ruda_jax.data.workers import run_jobs, usable_cores
@@ -57,7 +57,7 @@ def write_dataset(
         entries = {name: _index(path, name, split, skipped) for name, split in splits.items()}
         written = {name: entry for name, entry in entries.items() if entry}
         if written:
-            _write_tfds_metadata(path, source.image_size, written)
+            tfds.write_metadata(path, source.image_size, written)
             manifest = {
                 "format_version": layout.FORMAT_VERSION,
                 "image_size": source.image_size,
@@ -202,29 +202,6 @@ def _index(
         "images_digest": layout.digest([r.images_digest for r in receipts], columns["id"]),
         "labels_digest": layout.digest(labels),
     }
-
-
-def _write_tfds_metadata(path: epath.Path, size: int, splits: Mapping[str, Any]) -> None:
-    import tensorflow_datasets as tfds  # It takes a second, and only this step needs it.
-
-    features = {
-        "image": tfds.features.Image(shape=(size, size, 3)),
-        "id": tfds.features.Text(),
-        "subject": tfds.features.Text(),
-    }
-    for name in {name for split in splits.values() for name in split["angles"]}:
-        features[name] = tfds.features.Tensor(shape=(2,), dtype=np.float32)
-    tfds.folder_dataset.write_metadata(
-        data_dir=path,
-        features=tfds.features.FeaturesDict(features),
-        split_infos=[
-            tfds.core.SplitInfo(name, split["shard_lengths"], sum(split["shard_bytes"]))
-            for name, split in splits.items()
-        ],
-        version="1.0.0",
-        check_data=False,
-        description="RGB faces. Angles are [yaw, pitch] in radians, and NaN where unknown.",
-    )
 
 
 def _report(
