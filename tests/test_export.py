@@ -16,7 +16,7 @@ from ruda_jax import models
 from ruda_jax.crop import XGAZE_CROP
 from ruda_jax.errors import UserError
 from ruda_jax.models import exporting
-from ruda_jax.models.model import Bins
+from ruda_jax.models.network import Bins
 
 NETWORK = models.Network("resnet8", width=4, image_size=16)
 BINNED = dataclasses.replace(NETWORK, bins=Bins(28, first_deg=-42.0, step_deg=3.0))

@@ -90,10 +90,9 @@ def test_a_wrong_or_unreachable_detector_is_explained(tmp_path, monkeypatch):
         with pytest.raises(UserError, match=name):
             Detector(tmp_path / name)
 
-    def offline(*_):
+    def offline(*_, revision):
         raise ConnectionError
 
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(UserError, match="--detector=FILE"):
         Detector()

@@ -69,7 +69,7 @@ def hub(monkeypatch, write):
     """Stands in for the hub, and lists what was asked of it."""
     requests = []
 
-    def download(repository, file):
+    def download(repository, file, revision):
         requests.append((repository, file))
         if repository == "nobody/nothing":
             raise huggingface_hub.errors.LocalEntryNotFoundError("no")
@@ -161,7 +161,7 @@ def test_a_hub_name(hub, name, repository, file):
 
 
 def test_a_name_that_the_hub_lacks(hub):
-    with pytest.raises(UserError, match=r"could not download model\.safetensors from nobody/"):
+    with pytest.raises(UserError, match=r"could not download model\.safetensors from .*/nobody/"):
         models.import_weights("nobody/nothing")
 
 

@@ -9,7 +9,7 @@ import pytest
 from random_weights import random_faces, torchvision_input, torchvision_resnet
 
 from ruda_jax.errors import UserError
-from ruda_jax.models import Backend, Network, state_dicts, torchvision
+from ruda_jax.models import Backend, Network, pretrained, state_dicts, trunks
 
 pytestmark = pytest.mark.peers
 torch = pytest.importorskip("torch")
@@ -20,7 +20,7 @@ FACES = random_faces(4, 64)
 
 def to_flax(network, resnet):
     state = {name: tensor.numpy() for name, tensor in resnet.state_dict().items()}
-    variables = torchvision.with_trunk(network.shapes(), state)
+    variables = trunks.with_trunk(network.shapes(), state)
     variables["params"]["head"] = {"kernel": state["fc.weight"].T, "bias": state["fc.bias"]}
     return variables
 
@@ -71,10 +71,10 @@ def test_imagenet_weights_from_the_hub_give_torchvisions_features():
 
     network = Network("resnet18")
     try:
-        file = torchvision.imagenet_file(network)
+        file = pretrained.imagenet_file(network)
     except UserError as error:
         pytest.skip(str(error))
-    variables = torchvision.with_trunk(network.shapes(), state_dicts.read(file).state)
+    variables = trunks.with_trunk(network.shapes(), state_dicts.read(file).state)
     variables["params"]["head"] = {"kernel": np.zeros((512, 2)), "bias": np.zeros(2)}
     resnet = torchvision_models.resnet18().eval()
     resnet.load_state_dict(safetensors.torch.load_file(file))

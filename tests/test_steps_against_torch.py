@@ -9,7 +9,7 @@ import pytest
 
 from ruda_jax import configs
 from ruda_jax.models import Backend, Network
-from ruda_jax.models.torchvision import with_trunk
+from ruda_jax.models.trunks import with_trunk
 from ruda_jax.runtime import sharding
 from ruda_jax.training import methods
 from ruda_jax.training.step import Estimator, initial_state, make_step

@@ -27,6 +27,8 @@ def prepare(start: Model, faces: Dataset, config: ConfigDict) -> Model:
         model = refreshed(model)
         return filters.Choice(model, observe(model, witnesses(faces), config))
 
+    if "stem" not in start.variables["params"]:  # Both steps work on a ResNet's first layers.
+        return start
     if not config.adapt.filter or len(faces) < _FEWEST_FACES:
         return refreshed(start)
     logger.info("Trying filters for this camera.")

@@ -14,8 +14,14 @@ import cv2
 import numpy as np
 
 from ruda_jax.errors import UserError
+from ruda_jax.io import hub
 
-HUB_REPOSITORY, HUB_FILE = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
+YUNET = hub.File(
+    "opencv/face_detection_yunet",
+    "face_detection_yunet_2023mar.onnx",
+    revision="3cc26e7f1014a5ee5d74a42acee58bafc9d0a310",
+    sha256="8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
+)
 
 # Where YuNet's landmarks lie on MPIIGaze's mean face, in mm: the middle of each eye, the tip of the
 # nose and the mouth corners. The origin is that face's centre.
@@ -64,7 +70,8 @@ class Detector:
     """YuNet from an ONNX file, or by default from its makers' Hugging Face repository."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self.path = pathlib.Path(path).expanduser() if path else _download()
+        path = path or hub.download(YUNET, "fetch it yourself and pass --detector=FILE")
+        self.path = pathlib.Path(path).expanduser()
         try:
             weights, nothing = np.fromfile(self.path, np.uint8), np.empty(0, np.uint8)
             # One network for searches and one for patches, since resizing one costs time.
@@ -76,7 +83,7 @@ class Detector:
         except (OSError, cv2.error):
             raise UserError(
                 f"--detector={self.path} is missing or is not a YuNet model. Give a file such "
-                f"as {HUB_FILE} from huggingface.co/{HUB_REPOSITORY}."
+                f"as {YUNET.name} from huggingface.co/{YUNET.repository}."
             ) from None
 
     def __reduce__(self) -> tuple[type, tuple[pathlib.Path]]:
@@ -139,21 +146,6 @@ class Detector:
         faces = _run(self._refiner, patch)
         central = (face for face in faces if np.abs(face.centre - _PATCH / 2).max() < _PATCH / 4)
         return next(central, None)
-
-
-def _download() -> pathlib.Path:
-    import huggingface_hub
-
-    cached = huggingface_hub.try_to_load_from_cache(HUB_REPOSITORY, HUB_FILE)
-    if isinstance(cached, str):
-        return pathlib.Path(cached)
-    try:
-        return pathlib.Path(huggingface_hub.hf_hub_download(HUB_REPOSITORY, HUB_FILE))
-    except Exception as error:  # The hub's client raises those of its HTTP library too.
-        raise UserError(
-            f"the face detector could not be downloaded ({type(error).__name__}). Fetch {HUB_FILE} "
-            f"from huggingface.co/{HUB_REPOSITORY} and pass it as --detector=FILE."
-        ) from None
 
 
 def _run(network: cv2.FaceDetectorYN, image: np.ndarray) -> list[Detection]:

@@ -1,10 +1,23 @@
-"""The Flax ResNets, and gaze models as they are saved and used."""
+"""Backbones, and gaze models as they are made, saved and used."""
 
+from ruda_jax.models.backbones import add_backbone
 from ruda_jax.models.exporting import export_onnx
 from ruda_jax.models.fast import Backend
 from ruda_jax.models.importing import import_weights
-from ruda_jax.models.model import Model, Network
-from ruda_jax.models.resnet import ResNet
+from ruda_jax.models.model import Model
+from ruda_jax.models.network import Network, Variables
+from ruda_jax.models.pretrained import new
 from ruda_jax.models.storage import load, save
 
-__all__ = ["Backend", "Model", "Network", "ResNet", "export_onnx", "import_weights", "load", "save"]
+__all__ = [
+    "Backend",
+    "Model",
+    "Network",
+    "Variables",
+    "add_backbone",
+    "export_onnx",
+    "import_weights",
+    "load",
+    "new",
+    "save",
+]

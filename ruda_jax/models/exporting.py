@@ -59,9 +59,6 @@ def export_onnx(model: Model, path: epath.PathLike) -> float:
 
 
 def _convert(model: Model) -> "onnx.ModelProto":
-    # jax2onnx imports Flax's NNX, which asks for a private table that JAX 0.12.2 has dropped.
-    # Nothing here uses NNX, so an empty one will do.
-    vars(importlib.import_module("jax._src.tree_util")).setdefault("_registry", {})
     import jax2onnx
 
     def gaze(faces: Array) -> Array:

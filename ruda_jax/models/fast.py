@@ -25,18 +25,27 @@ _GPU_OPTIONS = {"xla_gpu_exclude_nondeterministic_ops": True, "xla_gpu_enable_tr
 
 @dataclasses.dataclass(frozen=True)
 class Backend:
-    """Where convolutions run (`cpu`, `gpu`, `tpu` or `plain`), and in what type."""
+    """Where a backbone runs (`cpu`, `cpus`, `gpu`, `tpu` or `plain`), and in what type."""
 
     platform: str = "plain"
     dtype: Any = jnp.float32
 
     @classmethod
-    def default(cls, precision: str = "auto") -> "Backend":
-        """This process's device. `auto` is bfloat16 on accelerators and float32 on CPU."""
+    def default(cls, precision: str = "auto", devices: int = 1) -> "Backend":
+        """This process's kind of device. `auto` is bfloat16 on accelerators and float32 on CPU.
+
+        Args:
+          devices: how many share each batch. XLA cannot split the forms of `cpu` among several.
+        """
         platform = jax.default_backend()
         if precision == "auto":
             precision = "float32" if platform == "cpu" else "bfloat16"
-        return cls(platform, jnp.dtype(precision))
+        return cls("cpus" if platform == "cpu" and devices > 1 else platform, jnp.dtype(precision))
+
+    @property
+    def precision(self) -> str | None:
+        """For products, which accelerators would otherwise round even in float32."""
+        return "highest" if self.dtype == jnp.float32 else None
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
         """`jax.jit`, with this platform's compiler options."""
@@ -63,7 +72,7 @@ def convolve(x: Array, kernel: Array, stride: int, backend: Backend) -> Array:
         (stride, stride),
         [(size // 2, size // 2)] * 2,
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        precision="highest" if exact else None,
+        precision=backend.precision,
     )
 
 

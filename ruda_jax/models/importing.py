@@ -8,8 +8,9 @@ from etils import epath
 
 from ruda_jax.crop import XGAZE_CROP, Crop
 from ruda_jax.errors import UserError
-from ruda_jax.models import state_dicts, torchvision
-from ruda_jax.models.model import Bins, Model, Network
+from ruda_jax.models import state_dicts, trunks
+from ruda_jax.models.model import Model
+from ruda_jax.models.network import Bins, Network
 from ruda_jax.models.state_dicts import StateDict
 
 ORDERS = ("yaw,pitch", "pitch,yaw")
@@ -91,10 +92,10 @@ def import_weights(
         order = order or layout.order
         trunk = _under(layout.trunk, state)
         network = Network(
-            *torchvision.architecture(trunk), image_size or layout.image_size, bins=layout.bins
+            *trunks.describe(trunk)[:2], image_size or layout.image_size, bins=layout.bins
         )
-        variables = torchvision.with_trunk(network.shapes(), trunk)
-        _refuse_other_layers(layout, wrapper, weights.state, torchvision.tensor_names(variables))
+        variables = trunks.with_trunk(network.shapes(), trunk)
+        _refuse_other_layers(layout, wrapper, weights.state, trunks.tensor_names(variables))
         variables["params"]["head"] = _head(layout, state, order, variables["params"]["head"])
     except UserError as error:
         raise UserError(f"cannot import {source}: {error}") from None

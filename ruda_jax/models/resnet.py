@@ -1,9 +1,8 @@
-"""torchvision's ResNet (He et al., 2016) in Flax."""
+"""torchvision's ResNet (He et al., 2016) in Flax, without its head."""
 
 import functools
 from collections.abc import Callable
 
-import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float
 
@@ -41,26 +40,27 @@ class Bottleneck(nn.Module):
 
 
 # Name: (block, blocks in each stage).
-ARCHITECTURES: dict[str, tuple[Callable[..., nn.Module], tuple[int, ...]]] = {
+RESNETS: dict[str, tuple[Callable[..., nn.Module], tuple[int, ...]]] = {
     "resnet8": (BasicBlock, (1, 1, 1)),
     "resnet10": (BasicBlock, (1, 1, 1, 1)),
     "resnet14": (BasicBlock, (2, 2, 2)),
     "resnet18": (BasicBlock, (2, 2, 2, 2)),
+    "resnet34": (BasicBlock, (3, 4, 6, 3)),
     "resnet50": (Bottleneck, (3, 4, 6, 3)),
+    "resnet101": (Bottleneck, (3, 4, 23, 3)),
 }
 
 
 class ResNet(nn.Module):
-    """The trunk and one linear layer. Pooled features and the head are always float32.
+    """Gives the last stage's map; see `ConvNorm` for `train` and `mask`.
 
     Attributes:
-      architecture: a key of `ARCHITECTURES`.
+      architecture: a key of `RESNETS`.
       width: channels of the first stage.
     """
 
     architecture: str = "resnet18"
     width: int = 64
-    outputs: int = 2
     backend: Backend = Backend()
 
     @nn.compact
@@ -70,9 +70,8 @@ class ResNet(nn.Module):
         *,
         train: bool = False,
         mask: Bool[Array, " N"] | None = None,
-    ) -> tuple[Float[Array, "N outputs"], Float[Array, "N features"]]:
-        """Returns the head's outputs and the pooled features; see `ConvNorm` for the options."""
-        block, depths = ARCHITECTURES[self.architecture]
+    ) -> Float[Array, "N h w features"]:
+        block, depths = RESNETS[self.architecture]
         conv = functools.partial(ConvNorm, train=train, backend=self.backend)
         x = conv(self.width, 7, 2, pool=True, relu=True, name="stem")(images, mask)
         for stage, depth in enumerate(depths):
@@ -80,6 +79,4 @@ class ResNet(nn.Module):
                 stride = 2 if stage > 0 and index == 0 else 1
                 name = f"layer{stage + 1}_{index}"
                 x = block(self.width * 2**stage, stride, conv, name=name)(x, mask)
-        features = x.mean(axis=(1, 2), dtype=jnp.float32)
-        head = nn.Dense(self.outputs, precision="highest", name="head")
-        return head(features), features
+        return x

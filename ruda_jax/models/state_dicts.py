@@ -14,6 +14,7 @@ import safetensors
 from etils import epath
 
 from ruda_jax.errors import UserError
+from ruda_jax.io import hub
 
 StateDict = dict[str, np.ndarray]
 
@@ -43,28 +44,16 @@ def read(source: epath.PathLike) -> Weights:
     return Weights(state, name, hashlib.sha256(data).hexdigest())
 
 
-def download(repository: str, file: str, fix: str) -> str:
-    """The local copy of a file on the hub. `fix` tells the user how to pass one of their own."""
-    import huggingface_hub
-
-    try:
-        return huggingface_hub.hf_hub_download(repository, file)
-    except Exception as error:  # The hub, its HTTP client and its storage share no error type.
-        raise UserError(
-            f"could not download {file} from {repository} on the Hugging Face hub "
-            f"({type(error).__name__}). Check the name and the connection, or {fix}."
-        ) from None
-
-
 def _locate(source: str) -> tuple[epath.Path, str]:
-    hub = _HUB_NAME.fullmatch(source)
+    found = _HUB_NAME.fullmatch(source)
     # A mistyped path should be reported as one, not sent to the hub.
     looks_local = source.lower().endswith(_WEIGHT_SUFFIXES) or os.path.isdir(source.split("/")[0])
-    if hub and (source.startswith("hf://") or not looks_local):
-        repository = hub["repository"]
-        file = hub["file"] or _HUB_FILES.get(repository, "model.safetensors")
-        local = download(repository, file, "pass a downloaded file")
-        return epath.Path(local), f"hf://{repository}/{file}"
+    if found and (source.startswith("hf://") or not looks_local):
+        repository = found["repository"]
+        file = hub.File(
+            repository, found["file"] or _HUB_FILES.get(repository, "model.safetensors")
+        )
+        return epath.Path(hub.download(file, "pass a downloaded file")), str(file)
     if "://" in source and not source.startswith("gs://"):
         raise UserError(f"{source} is not a file or a hub name. Download it, and pass the file.")
     path = epath.Path(source).expanduser()

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,7 +12,8 @@ from flax import traverse_util
 from ruda_jax.crop import Crop
 from ruda_jax.errors import UserError
 from ruda_jax.io import files
-from ruda_jax.models.model import Bins, Model, Network
+from ruda_jax.models.model import Model
+from ruda_jax.models.network import Network
 
 FORMAT_VERSION = 1
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
@@ -64,27 +64,23 @@ def load(directory: epath.PathLike, precision: str = "auto") -> Model:
     try:
         if description["format_version"] > FORMAT_VERSION:
             raise UserError("a newer ruda_jax wrote it; upgrade to open it")
-        network, crop = _network(**description["network"]), Crop(**description["crop"])
+        network, crop = Network.from_json(description["network"]), Crop(**description["crop"])
         history, digest = tuple(description["history"]), description["weights_digest"]
         shapes = jax.tree.map(np.shape, network.shapes())
-    except (KeyError, TypeError, UserError) as error:
+    except (AttributeError, KeyError, TypeError, UserError) as error:
         reason = error if isinstance(error, UserError) else repr(error)
         raise UserError(f"{directory / _DESCRIPTION} cannot be used: {reason}.") from None
     path = directory / _WEIGHTS
     if not path.exists() or _digest(weights := path.read_bytes()) != digest:
         raise UserError(f"{path} is missing, damaged or cut short. Copy it again.")
     variables = traverse_util.unflatten_dict(safetensors.numpy.load(weights), sep="/")
+    variables.setdefault("batch_stats", {})
     if jax.tree.map(np.shape, variables) != shapes:
         raise UserError(
             f"{directory / _DESCRIPTION} describes another network than {_WEIGHTS} holds. "
-            "Restore it from a copy."
+            "Restore it from a copy, or undo the changes to its backbone's code."
         )
     return Model(network, variables, crop, history, precision)
-
-
-def _network(bins: dict[str, Any] | None = None, **fields: Any) -> Network:
-    hashable: Any = {name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()}
-    return Network(bins=Bins(**bins) if bins else None, **hashable)
 
 
 def _serialise(model: Model) -> bytes:

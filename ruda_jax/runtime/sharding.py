@@ -1,6 +1,5 @@
 """Data parallelism: the state is replicated, and every batch is split over all devices."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -18,10 +17,7 @@ def all_devices() -> Mesh:
 
 
 def backend_for(mesh: Mesh, precision: str) -> Backend:
-    """XLA cannot split the CPU's own convolutions: every device would compute the whole batch."""
-    backend = Backend.default(precision)
-    shared = backend.platform == "cpu" and mesh.size > 1
-    return dataclasses.replace(backend, platform="tpu") if shared else backend
+    return Backend.default(precision, mesh.size)
 
 
 def replicated(mesh: Mesh) -> NamedSharding:

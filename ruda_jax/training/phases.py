@@ -17,10 +17,8 @@ from ruda_jax import configs
 from ruda_jax.adaptation import guard
 from ruda_jax.adaptation.preparation import prepare
 from ruda_jax.data import Dataset
-from ruda_jax.errors import UserError
 from ruda_jax.io import files
-from ruda_jax.models import Model, Network, storage, torchvision
-from ruda_jax.models.resnet import ARCHITECTURES
+from ruda_jax.models import Model, new, storage
 from ruda_jax.runtime import faults, hosts, sharding
 from ruda_jax.runtime.workdir import claim
 from ruda_jax.training import loop, methods, selection
@@ -42,7 +40,7 @@ def train(config: ConfigDict, workdir: epath.PathLike, model: Model | None = Non
     steps = step_count(config.train, len(source))
     factory = methods.named({**methods.TRAINING, "augmented": augmented}, config.train, "train")
     method = _method(factory, FrozenConfigDict(config.train), steps)
-    model = model or _new_model(config)
+    model = model or new(**config.model, seed=config.seed)
     selection.report_differences(model, source)
     if source.crop.kind != "unknown":
         model = dataclasses.replace(model, crop=source.crop)
@@ -165,28 +163,3 @@ def draw(target: Dataset, config: ConfigDict) -> Dataset:
 def _method(factory: methods.MethodFactory, settings: FrozenConfigDict, steps: int) -> Method:
     """Runs that differ only in seed, data or weights get one method, and so one compiled step."""
     return factory(settings, steps)
-
-
-def _new_model(config: ConfigDict) -> Model:
-    settings = config.model
-    if settings.architecture not in ARCHITECTURES:
-        raise UserError(
-            f"--config.model.architecture must be one of {', '.join(ARCHITECTURES)}, "
-            f"not {settings.architecture!r}."
-        )
-    network = Network(
-        settings.architecture,
-        settings.width,
-        settings.image_size,
-        window=tuple(settings.window),
-        cues=settings.cues,
-    )
-    if not settings.standardise:
-        network = dataclasses.replace(network, mean=(0.0,) * 3, std=(1.0,) * 3)
-    variables = network.init(config.seed)
-    if settings.weights != "random":
-        imagenet = settings.weights == "imagenet"
-        file = torchvision.imagenet_file(network) if imagenet else settings.weights
-        variables = torchvision.pretrained(network, variables, file)
-    weights = epath.Path(settings.weights).name
-    return Model(network, variables, history=({"action": "initialise", "weights": weights},))

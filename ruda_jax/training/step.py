@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, UInt8
 
 from ruda_jax import rotation, rotation_products
 from ruda_jax.models.fast import Backend
-from ruda_jax.models.model import Network, Variables
+from ruda_jax.models.network import Network, Variables
 from ruda_jax.runtime import sharding
 
 # By name, `source` or `target`: `image`, and for labelled data `gaze` and perhaps `head_pose`.
