@@ -181,6 +181,12 @@ def test_staging_checks_free_space_first(bucket, monkeypatch):
     assert not bucket.fetched
 
 
+def test_a_bucket_without_the_extra_names_it(ruda, tmp_path):
+    (tmp_path / "gcsfs.py").write_text("raise ModuleNotFoundError(name='gcsfs')")
+    result = ruda("inspect", "--data=gs://bucket/a", fails=True, env={"PYTHONPATH": str(tmp_path)})
+    assert "pip install '.[gcs]'" in result.stderr
+
+
 def test_reading_loads_nothing_heavy(path):
     script = f"""
 import sys

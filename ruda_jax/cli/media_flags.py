@@ -37,13 +37,6 @@ def refuse(what: str, *options: flags.FlagHolder) -> None:
 
 def resolve(media: str | os.PathLike[str]) -> dict[str, Any]:
     """The `detector` and the `camera` that the options ask for, to be used on `media`."""
-    # We report damaged media ourselves. Workers inherit the variables.
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    if os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT") == "SILENT":
-        import cv2
-
-        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-
     from ruda_jax.faces.camera import Camera, FieldOfView, read_camera
     from ruda_jax.faces.detection import Detector
     from ruda_jax.io.media import find_media

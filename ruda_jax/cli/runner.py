@@ -24,6 +24,9 @@ def run(verb: str, module: ModuleType, arguments: list[str]) -> None:
         return
     # Otherwise epath imports TensorFlow wherever it happens to be installed.
     os.environ.setdefault("EPATH_USE_TF", "0")
+    # We report damaged media ourselves. OpenCV reads these as it loads, and workers inherit them.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
 
     # The shell leaves a `~` after `=` as it is.
     arguments = [_HOME.sub(lambda m: m[1] + os.path.expanduser("~"), text) for text in arguments]
@@ -45,6 +48,10 @@ def run(verb: str, module: ModuleType, arguments: list[str]) -> None:
 
     try:
         app.run(main, argv=[f"ruda {verb}", *arguments], flags_parser=parse)
+    except ImportError as error:
+        if getattr(error.__cause__, "name", None) != "gcsfs":
+            raise
+        sys.exit(f"ruda {verb}: gs:// needs the gcs extra. In the checkout: pip install '.[gcs]'")
     except (UserError, OSError) as error:
         sys.exit(f"ruda {verb}: {error}")
     except KeyboardInterrupt as stop:
