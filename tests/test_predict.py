@@ -152,8 +152,9 @@ def test_the_arrow_of_an_annotated_video_points_along_the_gaze(tmp_path):
             annotation.plan(recordings, tmp_path / taken)
 
 
-def test_ctrl_c_ends_a_webcam_recording_after_a_whole_frame(monkeypatch):
-    FakeWebcam(monkeypatch, squares(60), lambda count: count == 4 and signal.raise_signal(2))
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_webcam_recording_after_a_whole_frame(monkeypatch, number):
+    FakeWebcam(monkeypatch, squares(60), lambda count: count == 4 and signal.raise_signal(number))
     predictions = Predictor(Constant(), BrightSquares()).media(0)
     assert len(list(until_interrupted(predictions))) == 3
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -5,14 +5,13 @@ import logging
 import os
 import pathlib
 import re
-import signal
-import threading
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from ruda_jax.errors import UserError
 from ruda_jax.io import files, photos, video
 from ruda_jax.io.frames import Frame, MediaFile
+from ruda_jax.io.signals import Deferral
 from ruda_jax.io.video import Video, Webcam
 
 _logger = logging.getLogger(__name__)
@@ -63,18 +62,9 @@ def find_media(
 
 
 def until_interrupted(frames: Iterable[_Item]) -> Iterator[_Item]:
-    """Ends at Ctrl-C between two frames, so that the files are finished. A second one aborts."""
-    pressed = threading.Event()
-
-    def on_press(*_: object) -> None:
-        pressed.set()
-        signal.signal(signal.SIGINT, usual)
-
-    usual = signal.signal(signal.SIGINT, on_press)
-    try:
-        yield from itertools.takewhile(lambda _: not pressed.is_set(), frames)
-    finally:
-        signal.signal(signal.SIGINT, usual)
+    """Ends at Ctrl-C or SIGTERM between two frames, so that the files are finished."""
+    with Deferral() as signals:
+        yield from itertools.takewhile(lambda _: not signals.received, frames)
 
 
 def _recording(path: pathlib.Path, name: str) -> Recording:
