@@ -39,7 +39,7 @@ def torchvision_resnet(architecture, outputs, seed=0):
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.weight.data.uniform_(0.5, 1.5)
             layer.weight.data *= torch.where(torch.rand(layer.num_features) < 0.2, -1, 1)
-            if name.endswith("bn2" if architecture == "resnet18" else "bn3"):
+            if name.endswith("bn3" if architecture == "resnet50" else "bn2"):
                 layer.weight.data *= 0.3  # As after training; otherwise activations explode.
             layer.bias.data.normal_(0, 0.2)
             layer.running_mean.normal_(0, 0.2)

@@ -1,5 +1,6 @@
 """Importing safetensors, hub names and mistakes. `test_import_peers` checks the predictions."""
 
+import gzip
 import hashlib
 import json
 import sys
@@ -108,8 +109,12 @@ def test_other_float_types_under_any_file_name(write, dtype):
     [
         (trunk() | linear("fc", 1000), "ImageNet classifier.*--config.model.weights"),
         (trunk(), "bare trunk"),
-        (trunk() | linear("fc", 3), r"unknown layout: 'fc' \(3 outputs\)"),
-        (trunk() | linear("fc_yaw", 90) | linear("fc_pitch", 90), "unknown layout"),
+        (trunk() | linear("fc", 5), r"unknown layout: fc.weight \(5, 16\)"),
+        (trunk() | linear("fc_yaw", 66) | linear("fc_pitch", 66), "unknown layout"),
+        (trunk() | linear("gaze", 2) | linear("pose", 2), "unknown layout"),
+        (trunk() | linear("gaze", 2), "do not show the order.*--order=yaw,pitch"),
+        (PTGAZE | {"layer1.0.conv2.bias": np.ones(4)}, "lacks: 'layer1.0.conv2.bias'"),
+        ({"params/head/kernel": np.ones(1)}, "Pass its folder as --model"),
         (L2CS | linear("fc_pitch_gaze", 28), "unknown layout"),
         (linear("vit.head", 2), "not a ResNet.*vit.head"),
         (PTGAZE | linear("layer1.0.se.fc1", 2), "a layer that ptgaze lacks.*se.fc1"),
@@ -125,6 +130,47 @@ def test_other_float_types_under_any_file_name(write, dtype):
 def test_what_cannot_be_imported_is_explained(write, state, message):
     with pytest.raises(UserError, match=f"ä.safetensors.*{message}"):
         models.import_weights(write(state))
+
+
+@pytest.mark.parametrize(
+    ("state", "options", "message"),
+    [
+        (PTGAZE, {"order": "x,y,z"}, "does not name its 2 outputs"),
+        (PTGAZE, {"order": "yaw,yaw"}, "does not name its 2 outputs"),
+        (trunk() | linear("fc", 3), {"order": "yaw,pitch"}, "--order=yaw,pitch,_"),
+        (L2CS, {"order": "-yaw,pitch"}, "binned"),
+        (PTGAZE, {"mean": [123.7, 116.3, 103.5]}, "Divide yours by 255"),
+        (PTGAZE, {"std": [0.5, 0.5]}, "one value, or three"),
+        (PTGAZE, {"activation": "swish"}, "is none of relu"),
+        (PTGAZE, {"units": "deg"}, "radians or degrees"),
+    ],
+)
+def test_options_that_do_not_fit_are_explained(write, state, options, message):
+    with pytest.raises(UserError, match=message):
+        models.import_weights(write(state), **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        (
+            "a.safetensors",
+            b"version https://git-lfs.github.com/spec/v1\noid sha256:",
+            "LFS pointer",
+        ),
+        ("a.pth", b"\x08\x07\x12\x07pytorch\x1a\x052.1.0", "an ONNX model"),
+        ("a.pth", b"\n<!DOCTYPE html><html>", "a web page"),
+        ("a.h5", b"\x89HDF\r\n\x1a\n", "HDF5"),
+        ("a.tflite", b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
+        ("a.tar.gz", gzip.compress(b"weights", mtime=0), "gzip"),
+        ("a.zip", b"PK\x05\x06" + bytes(18), "zip archive"),
+    ],
+)
+def test_other_formats_are_named_without_pytorch(tmp_path, monkeypatch, name, content, message):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        models.import_weights(tmp_path / name)
 
 
 def test_a_file_that_is_cut_short(write):
@@ -185,12 +231,14 @@ def test_a_local_file_wins_over_a_hub_name(hub, write, tmp_path, monkeypatch):
 def test_the_command(ruda, write, tmp_path):
     path, output = write(PTGAZE), tmp_path / "model"
     command = ["import", f"--weights={path}", f"--output={output}"]
+    feeding = ["--channels=bgr", "--mean=0.1,0.2,0.3", "--std=0.5"]
 
-    result = ruda(*command, "--order=yaw,pitch", "--size=96", "--crop=box")
+    result = ruda(*command, "--order=yaw,pitch", "--size=96", "--crop=box", *feeding)
 
     assert "Read as ptgaze" in result.stderr
     model = models.load(output)
     assert (model.network.image_size, model.crop) == (96, Crop("box"))
+    assert (model.network.mean, model.network.std) == ((0.3, 0.2, 0.1), (0.5, 0.5, 0.5))
     np.testing.assert_array_equal(model.variables["params"]["head"]["bias"], [0, 1])
     assert json.loads((output / "model.json").read_text())["history"] == [
         {

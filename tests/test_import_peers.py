@@ -123,7 +123,7 @@ def test_a_pickle_cannot_run_code(tmp_path, zipped):
         ({"args": argparse.Namespace()}, "argparse.Namespace"),
         ([1, 2], "no weights"),
         (torch.zeros(3), "not a ResNet"),
-        ({"x": torch.zeros(1).half().expand(10**6, 10**6)}, "is over 2 GB"),
+        ({"x": torch.zeros(1).half().expand(10**6, 10**6)}, "is over 4 GB"),
         ({"x": torch.zeros(3, device="meta")}, "damaged"),
     ],
 )

@@ -1,6 +1,6 @@
 """Adapts a model to unlabelled faces from a new camera, and writes WORKDIR/model.
 
-usage: ruda adapt --config=C --config.target=DIR --model=M --workdir=W
+usage: ruda adapt --config=C --config.target=DIR [--model=M] --workdir=W
 
 The target is a prepared dataset, a video, a folder of photos or videos, or a webcam's number.
 --config.adapt.method may also be adda, dagen, gazeadv, gaze360 or rsd, which read --config.source
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from ruda_jax.cli import config_flag, host_flags, media_flags
+from ruda_jax.cli.model_flag import ModelFlag
 from ruda_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 TAKES_ARGUMENTS = True
 
 _CONFIG = config_flag.define("default")
-_MODEL = flags.DEFINE_string("model", None, "The saved model to adapt.", required=True)
+_MODEL = ModelFlag()
 _WORKDIR = flags.DEFINE_string(
     "workdir", None, "For checkpoints, logs and the model.", required=True
 )
@@ -33,13 +34,13 @@ _SECONDS = media_flags.define_seconds("default: 60")
 def main(argv: list[str]) -> None:
     config = config_flag.resolve(_CONFIG.value, argv)
 
-    from ruda_jax import models, training
+    from ruda_jax import training
     from ruda_jax.experiments import comparisons
     from ruda_jax.runtime import devices
 
     devices.set_up()
     method = comparisons.find(config.adapt.method)
-    model = models.load(_MODEL.value)
+    model = _MODEL.load()
     if not config.target or media_flags.is_dataset(config.target):
         media_flags.refuse_for("a prepared dataset", _SECONDS)
     else:

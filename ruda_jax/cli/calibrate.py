@@ -1,6 +1,6 @@
 """Fits one person's gaze to a screen, so that `ruda predict --screen` can give pixels.
 
-usage: ruda calibrate --model=M --input=VIDEO --points=FILE.csv --output=FILE.json
+usage: ruda calibrate [--model=M] --input=VIDEO --points=FILE.csv --output=FILE.json
 
 The CSV file lists frames and the pixel that was looked at in each. Use nine points or more:
 
@@ -13,21 +13,22 @@ The CSV file lists frames and the pixel that was looked at in each. Use nine poi
 from absl import flags
 
 from ruda_jax.cli import media_flags
+from ruda_jax.cli.model_flag import ModelFlag
 
-_MODEL = flags.DEFINE_string("model", None, "The saved model that will predict.", required=True)
+_MODEL = ModelFlag()
 _INPUT = flags.DEFINE_string("input", None, "A video, or a folder of photos.", required=True)
 _POINTS = flags.DEFINE_string("points", None, "The CSV file.", required=True)
 _OUTPUT = flags.DEFINE_string("output", None, "A new JSON file.", required=True)
 
 
 def main(_: list[str]) -> None:
-    from ruda_jax import models, prediction
+    from ruda_jax import prediction
     from ruda_jax.io import files
     from ruda_jax.runtime import devices
 
     files.refuse_existing(_OUTPUT.value)
     devices.set_up()
-    predictor = prediction.Predictor(models.load(_MODEL.value), **media_flags.resolve(_INPUT.value))
+    predictor = prediction.Predictor(_MODEL.load(), **media_flags.resolve(_INPUT.value))
     fit = prediction.calibrate(predictor, _INPUT.value, _POINTS.value)
     prediction.save_screen(fit, predictor, _OUTPUT.value)
     print(

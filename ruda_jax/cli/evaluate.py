@@ -1,6 +1,6 @@
 """Measures a model's angular error on labelled faces.
 
-usage: ruda evaluate --model=M --data=DIR [--split=S] [--json]
+usage: ruda evaluate [--model=M] --data=DIR [--split=S] [--json]
 """
 
 import json
@@ -10,9 +10,10 @@ from typing import Any
 from absl import flags
 
 from ruda_jax.cli import host_flags
+from ruda_jax.cli.model_flag import ModelFlag
 from ruda_jax.errors import UserError
 
-_MODEL = flags.DEFINE_string("model", None, "A saved model.", required=True)
+_MODEL = ModelFlag()
 _DATA = flags.DEFINE_string("data", None, "A dataset that `ruda prepare` wrote.", required=True)
 _SPLIT = flags.DEFINE_string("split", None, "Needed if the dataset has several.")
 _SUBJECTS = flags.DEFINE_string("subjects", "", "Only these: a,b,c or @FILE with one to a line.")
@@ -30,18 +31,18 @@ logger = logging.getLogger(__name__)
 def main(_: list[str]) -> None:
     import jax
 
-    from ruda_jax import models
     from ruda_jax.runtime import devices
     from ruda_jax.training import evaluate, selection
     from ruda_jax.training.label_check import diagnose
 
     devices.set_up()
-    model = models.load(_MODEL.value, _PRECISION.value)
+    model = _MODEL.load(_PRECISION.value)
     dataset = selection.select(_DATA.value, _SPLIT.value, _SUBJECTS.value, _IDS.value)
     selection.report_differences(model, dataset)
     adapted_on = selection.adaptation_ids(model, dataset)
     if _EXCLUDE.value and not adapted_on:
-        raise UserError(f"{_MODEL.value} was not adapted on {_DATA.value}. Drop --exclude_adapted.")
+        name = _MODEL.value or "the bundled model"
+        raise UserError(f"{name} was not adapted on {_DATA.value}. Drop --exclude_adapted.")
     unseen = dataset.without(adapted_on)
     dataset = unseen if _EXCLUDE.value else dataset
 

@@ -1,6 +1,6 @@
 """Writes a model as one ONNX file, after checking it against JAX with ONNX Runtime.
 
-usage: ruda export --model=DIR --output=FILE.onnx
+usage: ruda export [--model=M] --output=FILE.onnx
 
 The file takes uint8 RGB `faces` [batch, S, S, 3] to `gaze` [batch, 2]: yaw and pitch in radians.
 It needs the `onnx` extra.
@@ -8,21 +8,20 @@ It needs the `onnx` extra.
 
 from absl import flags
 
+from ruda_jax.cli.model_flag import ModelFlag
 from ruda_jax.errors import UserError
 
-_MODEL = flags.DEFINE_string("model", None, "A saved model, or a finished work folder.")
+_MODEL = ModelFlag()
 _OUTPUT = flags.DEFINE_string("output", None, "The new ONNX file, local or gs://.")
 
 
 def main(argv: list[str]) -> None:
-    if not _MODEL.value:
-        raise UserError("--model is missing. Name a saved model's folder.")
     if not _OUTPUT.value:
         raise UserError("--output is missing. Name a file, such as gaze.onnx.")
 
     from ruda_jax import models
 
-    model = models.load(_MODEL.value)
+    model = _MODEL.load()
     difference = models.export_onnx(model, _OUTPUT.value)
     size = model.network.image_size
     print(

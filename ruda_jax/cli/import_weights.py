@@ -1,10 +1,11 @@
-"""Turns ETH-XGaze's, ptgaze's or L2CS-Net's weights into a model that every verb takes.
+"""Turns a PyTorch ResNet's or ViT's gaze weights into a model that every verb takes.
 
 usage: ruda import --weights=FILE --output=DIR
 
-The layout is recognised from the names of the tensors. Whatever order the original uses, the model
-gives [yaw, pitch] in radians. A PyTorch file needs PyTorch, and only its tensors are loaded.
---order, --size and --crop are for weights that were trained otherwise than the published ones.
+ETH-XGaze's, ptgaze's, L2CS-Net's, yakhyo's, PureGaze's and UniGaze's layouts are recognised from
+the names of the tensors. For weights of your own, the other options state how they were trained.
+The model takes RGB and gives [yaw, pitch] in radians, whatever the original does.
+A PyTorch file needs PyTorch, and only its tensors are loaded.
 """
 
 from absl import flags
@@ -19,13 +20,26 @@ _WEIGHTS = flags.DEFINE_string(
     "A safetensors or PyTorch file, or a Hugging Face name: OWNER/NAME or hf://OWNER/NAME/FILE.",
 )
 _OUTPUT = flags.DEFINE_string("output", None, "The new model's folder, local or gs://.")
-_ORDER = flags.DEFINE_enum(
-    "order", None, ["yaw,pitch", "pitch,yaw"], "The original's outputs: yaw,pitch or pitch,yaw."
+_ORDER = flags.DEFINE_string(
+    "order",
+    None,
+    "Its outputs: yaw,pitch or pitch,yaw, or x,y,z for a vector with x right, y down and z away "
+    "from the camera. A - negates one and _ ignores one, as in -x,-y,z or yaw,pitch,_.",
 )
+_UNITS = flags.DEFINE_enum("units", "radians", ["radians", "degrees"], "radians or degrees.")
 _SIZE = flags.DEFINE_integer("size", None, "Side of its input, in pixels.", 8, 2048)
 _CROP = flags.DEFINE_enum(
     "crop", None, list(CROPS), "How its faces were cut: camera (ETH-XGaze's), box or unknown."
 )
+_CHANNELS = flags.DEFINE_enum("channels", None, ["rgb", "bgr"], "Of its input: rgb or bgr.")
+_MEAN = flags.DEFINE_list(
+    "mean", None, "Taken off pixels from 0 to 1: one value or three. ImageNet's, or 0 for grey."
+)
+_STD = flags.DEFINE_list("std", None, "What they are then divided by. ImageNet's, or 1 for grey.")
+_ACTIVATION = flags.DEFINE_string(
+    "activation", "relu", "Within an MLP head: relu, leaky_relu, gelu, silu, tanh or none."
+)
+_HEADS = flags.DEFINE_integer("heads", None, "Attention heads, for a ViT of an unusual width.", 1)
 
 
 def main(argv: list[str]) -> None:
@@ -38,9 +52,24 @@ def main(argv: list[str]) -> None:
 
     from ruda_jax import models
 
-    crop = CROPS[_CROP.value] if _CROP.value else None
     model = models.import_weights(
-        _WEIGHTS.value, order=_ORDER.value, image_size=_SIZE.value, crop=crop
+        _WEIGHTS.value,
+        order=_ORDER.value,
+        image_size=_SIZE.value,
+        crop=CROPS.get(_CROP.value or ""),
+        mean=_numbers(_MEAN),
+        std=_numbers(_STD),
+        channels=_CHANNELS.value,
+        units=_UNITS.value,
+        activation=_ACTIVATION.value,
+        heads=_HEADS.value,
     )
     models.save(model, output)
     print(f"Wrote {output}. It gives [yaw, pitch] in radians.")
+
+
+def _numbers(flag: flags.FlagHolder) -> list[float] | None:
+    try:
+        return None if flag.value is None else [float(text) for text in flag.value]
+    except ValueError:
+        raise UserError(f"--{flag.name} takes numbers, as in --{flag.name}=0.5,0.5,0.5.") from None

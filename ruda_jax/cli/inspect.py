@@ -7,13 +7,14 @@ With a model, it also says if the labels look swapped, negated or in the wrong u
 
 from absl import flags
 
+from ruda_jax.cli.model_flag import ModelFlag
 from ruda_jax.errors import UserError
 
 _DATA = flags.DEFINE_string("data", None, "A folder written by `ruda prepare`.")
 _SPLIT = flags.DEFINE_string("split", None, "Only this split.")
 _SUBJECTS = flags.DEFINE_string("subjects", "", "Only these: a,b,c or @FILE with one to a line.")
 _IDS = flags.DEFINE_string("ids", "", "Only these faces, listed in the same way.")
-_MODEL = flags.DEFINE_string("model", None, "A saved model to check the labels against.")
+_MODEL = ModelFlag("the labels are not checked")
 _OUTPUT = flags.DEFINE_string(
     "output", None, "The picture, a PNG; by default in the current folder, named after the data."
 )
@@ -41,11 +42,10 @@ def main(argv: list[str]) -> None:
         datasets = [open_dataset(_DATA.value, split) for split in list_splits(_DATA.value)]
     predict = None
     if _MODEL.value:
-        from ruda_jax import models
         from ruda_jax.runtime import devices
 
         devices.set_up()
-        predict = models.load(_MODEL.value).predict
+        predict = _MODEL.load().predict
     overviews = [overview.survey(dataset, predict) for dataset in datasets]
     print(overview.describe_origin(datasets[0]), *map(overview.describe, overviews), sep="\n")
 

@@ -1,6 +1,6 @@
 """Writes the gaze of every face in photos, a video, a webcam or a dataset to a CSV file.
 
-usage: ruda predict --model=M --input=PATH --output=FILE.csv [--annotated=FILE]
+usage: ruda predict [--model=M] --input=PATH --output=FILE.csv [--annotated=FILE]
 
 A frame with no face gets one row that is empty from `face` on. Ctrl-C ends a webcam's recording.
 """
@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from ruda_jax.cli import media_flags
+from ruda_jax.cli.model_flag import ModelFlag
 from ruda_jax.errors import UserError
 
 if TYPE_CHECKING:
     from ruda_jax.models import Model
 
-_MODEL = flags.DEFINE_string("model", None, "A saved model.", required=True)
+_MODEL = ModelFlag()
 _INPUT = flags.DEFINE_string(
     "input",
     None,
@@ -44,7 +45,6 @@ _logger = logging.getLogger(__name__)
 
 
 def main(_: list[str]) -> None:
-    from ruda_jax import models
     from ruda_jax.io import files
     from ruda_jax.runtime import devices
 
@@ -53,7 +53,7 @@ def main(_: list[str]) -> None:
             raise UserError(f"--output={_OUTPUT.value} is a folder. Name a file, as in gaze.csv.")
         files.refuse_existing(_OUTPUT.value)
     devices.set_up()
-    model = models.load(_MODEL.value)
+    model = _MODEL.load()
     (_predict_dataset if media_flags.is_dataset(_INPUT.value) else _predict_media)(model)
     if _OUTPUT.value != "-":
         _logger.info("Wrote %s.", _OUTPUT.value)

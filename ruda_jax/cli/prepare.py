@@ -24,6 +24,7 @@ from typing import Any
 from absl import flags
 
 from ruda_jax.cli import media_flags
+from ruda_jax.cli.model_flag import ModelFlag
 from ruda_jax.errors import UserError
 
 TAKES_ARGUMENTS = True
@@ -45,11 +46,12 @@ _OUTPUT = flags.DEFINE_string("output", None, "The new dataset's folder, local o
 _WORKERS = flags.DEFINE_integer("workers", None, "Processes; one per core by default.", 1)
 _LOSSLESS = flags.DEFINE_bool("lossless", False, "Store images as PNG instead of JPEG.")
 _SKIP = flags.DEFINE_bool("skip_unreadable", False, "Leave out missing and corrupt files.")
+_MODEL = ModelFlag("media are cut as for the bundled model, but stored at 224 px")
 
 # Their defaults are those of each format's `source`.
 _PATH_OPTIONS: list[flags.FlagHolder] = [
     flags.DEFINE_string("input", None, "The downloaded folder; for csv or media, also a file."),
-    flags.DEFINE_string("model", None, "media: cut faces for this model, not as ETH-XGaze does."),
+    _MODEL.flag,
     flags.DEFINE_string(
         "sample_list", None, "mpiifacegaze: MPIIGaze's folder of 3,000-per-subject lists."
     ),
@@ -118,6 +120,7 @@ def _options(name: str, signature: inspect.Signature) -> dict[str, Any]:
         if parameter.default is parameter.empty and option not in given:
             raise UserError(f"{name} needs --{option}. See `ruda prepare --help`.")
     if name == "media":
+        _MODEL.add_backbone()
         return given | media_flags.resolve(given["input"])
     if "detector" in signature.parameters:
         media_flags.refuse(name, media_flags.CAMERA, media_flags.FIELD_OF_VIEW)

@@ -8,11 +8,12 @@ If a run is interrupted, the same command resumes it.
 from absl import flags
 
 from ruda_jax.cli import config_flag, host_flags
+from ruda_jax.cli.model_flag import ModelFlag
 
 TAKES_ARGUMENTS = True
 
 _CONFIG = config_flag.define("default")
-_MODEL = flags.DEFINE_string("model", None, "Continue this saved model, not ImageNet weights.")
+_MODEL = ModelFlag("training starts from --config.model")
 _WORKDIR = flags.DEFINE_string(
     "workdir", None, "For checkpoints, logs and the model.", required=True
 )
@@ -22,8 +23,10 @@ _WORKDIR = flags.DEFINE_string(
 def main(argv: list[str]) -> None:
     config = config_flag.resolve(_CONFIG.value, argv)
 
-    from ruda_jax import models, training
+    from ruda_jax import training
     from ruda_jax.runtime import devices
 
     devices.set_up()
-    training.train(config, _WORKDIR.value, models.load(_MODEL.value) if _MODEL.value else None)
+    if not _MODEL.value:
+        _MODEL.add_backbone()
+    training.train(config, _WORKDIR.value, _MODEL.load() if _MODEL.value else None)

@@ -4,10 +4,11 @@ from ruda_jax.models.backbones import add_backbone
 from ruda_jax.models.exporting import export_onnx
 from ruda_jax.models.fast import Backend
 from ruda_jax.models.importing import import_weights
+from ruda_jax.models.loading import load
 from ruda_jax.models.model import Model
 from ruda_jax.models.network import Network, Variables
 from ruda_jax.models.pretrained import new
-from ruda_jax.models.storage import load, save
+from ruda_jax.models.storage import save
 
 __all__ = [
     "Backend",

@@ -58,8 +58,8 @@ def find(name: str) -> Backbone:
     if name not in _added:
         raise UserError(
             f"architecture {name!r} is none of {', '.join([*RESNETS, *vit.VITS])} and "
-            "vit_BLOCKS_HEADS_PATCH. For a backbone of your own, pass its file as "
-            "--backbone=FILE.py, or call `models.add_backbone`"
+            "vit_BLOCKS_HEADS_PATCH. For a backbone of your own, pass the file of "
+            "that name as --backbone=NAME.py, or call `models.add_backbone`"
         )
     return _added[name]
 

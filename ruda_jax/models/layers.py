@@ -10,7 +10,7 @@ from jax import Array
 from ruda_jax.models import fast
 
 MOMENTUM = 0.9
-_EPSILON = 1e-5
+EPSILON = 1e-5
 
 
 class ConvNorm(nn.Module):
@@ -40,7 +40,7 @@ class ConvNorm(nn.Module):
         running_var = self.variable("batch_stats", "var", jnp.ones, self.features)
 
         if not self.train:  # Frozen statistics fold into the kernel, which saves a pass.
-            gain = scale * jax.lax.rsqrt(running_var.value + _EPSILON)
+            gain = scale * jax.lax.rsqrt(running_var.value + EPSILON)
             _, y = self._convolve(x, kernel * gain)
             y = fast.add_bias(y, bias - running_mean.value * gain)
             return fast.relu(y) if self.relu else y
@@ -53,7 +53,7 @@ class ConvNorm(nn.Module):
         unbiased_var = var * count / jnp.maximum(count - 1, 1)
         running_mean.value = MOMENTUM * running_mean.value + (1 - MOMENTUM) * mean * sign
         running_var.value = MOMENTUM * running_var.value + (1 - MOMENTUM) * unbiased_var
-        gain = scale * sign * jax.lax.rsqrt(var + _EPSILON)
+        gain = scale * sign * jax.lax.rsqrt(var + EPSILON)
         y = (y * gain + (bias - mean * gain)).astype(y.dtype)
         return nn.relu(y) if self.relu else y
 

@@ -1,10 +1,12 @@
 """Reads other people's weights from a file or the Hugging Face hub, without running their code."""
 
+import contextlib
 import hashlib
 import io
 import os
 import re
 import warnings
+import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -18,11 +20,21 @@ from ruda_jax.io import hub
 
 StateDict = dict[str, np.ndarray]
 
-MAX_BYTES = 2 * 10**9  # A ResNet-50 with Adam's state takes 0.3 GB.
+MAX_BYTES = 4 * 10**9  # A ViT-H takes 2.5 GB.
 _HUB_FILES = {"py-feat/l2cs": "l2cs_gaze360_resnet50.safetensors"}
 _HUB_NAME = re.compile(r"(hf://)?(?P<repository>\w[\w.-]*/\w[\w.-]*)(?(1)(/(?P<file>.+))?)")
 _WEIGHT_SUFFIXES = (".bin", ".ckpt", ".pkl", ".pt", ".pth", ".safetensors", ".tar")
 _FLOAT_TYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
+_EXPORT = "Import the PyTorch `state_dict()` that it was made from."
+# What else people pass as weights, by how the file starts.
+_OTHER_FORMATS = {
+    rb"version https://git-lfs": "is a Git LFS pointer, not the weights. Run `git lfs pull`.",
+    rb"(?i)\s*<(!doctype|html)": "is damaged: it holds a web page. Download it again.",
+    rb"\x08[\x01-\x1f][\x12\x3a]": f"is an ONNX model, which cannot be imported. {_EXPORT}",
+    rb"....TFL3": f"is a TensorFlow Lite model, which cannot be imported. {_EXPORT}",
+    rb"\x89HDF": "is an HDF5 file, as Keras writes. Only PyTorch's weights can be imported.",
+    rb"\x1f\x8b\x08": "is compressed by gzip. Unpack it, and pass the weights inside.",
+}
 
 
 class Weights(NamedTuple):
@@ -33,27 +45,34 @@ class Weights(NamedTuple):
     sha256: str
 
 
-def read(source: epath.PathLike) -> Weights:
+def read(source: epath.PathLike | hub.File) -> Weights:
     """Reads a safetensors or PyTorch file, `OWNER/NAME` or `hf://OWNER/NAME/FILE`."""
-    path, name = _locate(os.fspath(source))
+    source = source if isinstance(source, hub.File) else _locate(os.fspath(source))
+    if isinstance(source, hub.File):
+        fix = "fetch it yourself and pass the file to `ruda import`"
+        path, name = epath.Path(hub.download(source, fix)), str(source)
+    else:
+        path, name = source, source.name
+    source = str(source)
     if path.stat().length > MAX_BYTES:
         raise _too_large(source)
     data = path.read_bytes()
-    is_safetensors = path.suffix == ".safetensors" or data[8:9] == b"{"
+    is_safetensors = data[8:9] == b"{"
+    if not is_safetensors and (problem := _other_format(data)):
+        raise UserError(f"{source} {problem}")
+    is_safetensors |= path.suffix == ".safetensors"
     state = (_from_safetensors if is_safetensors else _from_pytorch)(data, source)
     return Weights(state, name, hashlib.sha256(data).hexdigest())
 
 
-def _locate(source: str) -> tuple[epath.Path, str]:
+def _locate(source: str) -> epath.Path | hub.File:
     found = _HUB_NAME.fullmatch(source)
     # A mistyped path should be reported as one, not sent to the hub.
     looks_local = source.lower().endswith(_WEIGHT_SUFFIXES) or os.path.isdir(source.split("/")[0])
     if found and (source.startswith("hf://") or not looks_local):
         repository = found["repository"]
-        file = hub.File(
-            repository, found["file"] or _HUB_FILES.get(repository, "model.safetensors")
-        )
-        return epath.Path(hub.download(file, "pass a downloaded file")), str(file)
+        name = found["file"] or _HUB_FILES.get(repository, "model.safetensors")
+        return hub.File(repository, name)
     if "://" in source and not source.startswith("gs://"):
         raise UserError(f"{source} is not a file or a hub name. Download it, and pass the file.")
     path = epath.Path(source).expanduser()
@@ -61,7 +80,20 @@ def _locate(source: str) -> tuple[epath.Path, str]:
         raise UserError(
             f"{source} is not a file. Name a weights file, or hf://OWNER/NAME/FILE on the hub."
         )
-    return path, path.name
+    return path
+
+
+def _other_format(data: bytes) -> str | None:
+    for start, problem in _OTHER_FORMATS.items():
+        if re.match(start, data[:100], re.DOTALL):
+            return problem
+    with contextlib.suppress(zipfile.BadZipFile):
+        members = {name.rpartition("/")[2] for name in zipfile.ZipFile(io.BytesIO(data)).namelist()}
+        if "constants.pkl" in members:
+            return f"is a TorchScript program, which would have to be run. {_EXPORT}"
+        if "data.pkl" not in members:
+            return "is a zip archive, and not PyTorch's. If it holds the weights, unpack it."
+    return None
 
 
 def _from_safetensors(data: bytes, source: epath.PathLike) -> StateDict:
@@ -125,4 +157,4 @@ def _flatten(value: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tupl
 
 
 def _too_large(source: epath.PathLike) -> UserError:
-    return UserError(f"{source} is over {MAX_BYTES / 1e9:g} GB. Save one ResNet's weights alone.")
+    return UserError(f"{source} is over {MAX_BYTES / 1e9:g} GB. Save one network's weights alone.")

@@ -77,6 +77,8 @@ def with_trunk(variables: Variables, state: StateDict) -> Variables:
         raise UserError(f"{_OTHER}: they lack {missing[0]}.")
     if "positions" in variables["params"]:
         state = state | _vit_inputs(state, variables["params"]["positions"].shape[:2])
+    elif "conv1.bias" in state:  # Of a stem that replaced torchvision's; BatchNorm takes it in.
+        state = state | {"bn1.running_mean": state["bn1.running_mean"] - state["conv1.bias"]}
     for path, name in names.items():
         tensor = np.asarray(state[name], np.float32)
         tensor = tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor
