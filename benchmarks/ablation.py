@@ -62,8 +62,6 @@ ROWS: dict[str, dict[str, Any]] = {
     "adapt: no filter": {"adapt.filter": False},
     "adapt: within 45°": {"adapt.max_angle_deg": 45.0},
     "adapt: no mirror": {"adapt.mirror": False},
-    "adapt: no anchor": {"adapt.anchor": 0.0},
-    "train: no degradation; adapt: no anchor": {"train.degrade": 0.0, "adapt.anchor": 0.0},
     "adapt: moving teacher": {"adapt.ema": 0.99},
     "adapt: constant rate": {"adapt.schedule": "constant"},
     "default in bfloat16": {"precision": "bfloat16"},

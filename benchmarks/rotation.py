@@ -15,10 +15,11 @@ import numpy as np
 from steps import milliseconds
 
 from ruda_jax import configs
-from ruda_jax.models import Network
+from ruda_jax.models import Backend, Network
 from ruda_jax.runtime import devices, sharding
 from ruda_jax.training import methods
-from ruda_jax.training.step import ROTATIONS, Method, initial_state, make_step
+from ruda_jax.training.compiled import initial_state, make_step
+from ruda_jax.training.step import ROTATIONS, Method
 
 
 def faces(count: int, size: int) -> np.ndarray:
@@ -38,8 +39,8 @@ def turning(rotation: str, count: int, views: int, size: int) -> Callable[[], An
 
 def stepping(rotation: str, method: Method, size: int) -> Callable[[], Any]:
     mesh, network = sharding.all_devices(), Network(image_size=size)
-    function = make_step(method, network, sharding.backend_for(mesh, "auto"), mesh, rotation)
-    state = initial_state(method, network.init(0), 0, mesh)
+    function = make_step(method, network, Backend.default("auto", mesh.size), mesh, rotation)
+    state = sharding.replicate(initial_state(method, network, network.init(0), 0), mesh)
     ((role, count),) = method.batch_sizes.items()
     count = sharding.padded_size(count, mesh)
     batch = {"image": faces(count, size), "gaze": np.zeros((count, 2), np.float32)}

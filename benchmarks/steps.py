@@ -52,8 +52,8 @@ def our_step(case: Case) -> Callable[[], Any]:
     from ruda_jax import configs
     from ruda_jax.models import Backend, Network
     from ruda_jax.runtime import sharding
-    from ruda_jax.training import evaluation, methods
-    from ruda_jax.training.step import initial_state, make_step
+    from ruda_jax.training import methods
+    from ruda_jax.training.compiled import initial_state, make_step
 
     network, backend = Network(case.architecture, image_size=case.size), Backend.default()
     mesh, variables = sharding.all_devices(), network.init(0)
@@ -64,14 +64,16 @@ def our_step(case: Case) -> Callable[[], Any]:
     }
     batch = sharding.global_batch(batch, mesh)
     if case.task == "predict":
-        predict = evaluation.make_predict_step(network, backend, mesh)
+        predict = backend.jit(
+            lambda variables, images: network.apply(variables, images, backend)[0]
+        )
         variables = sharding.replicate(variables, mesh)
         return lambda: predict(variables, batch["image"])
 
     settings = configs.load("paper")["train" if case.task == "rat" else "adapt"]
     settings.batch_size = case.batch
     method = getattr(methods, case.task)(settings, 1000)
-    state = initial_state(method, variables, 0, mesh)
+    state = sharding.replicate(initial_state(method, network, variables, 0), mesh)
     step_function = make_step(method, network, backend, mesh)
 
     def step() -> Any:

@@ -5,12 +5,13 @@ import importlib.resources
 import math
 import pathlib
 import runpy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from ruda_jax.errors import UserError
+from ruda_jax.settings import flatten
 
 Rule = tuple[Callable[[Any], bool], str]
 
@@ -48,7 +49,6 @@ _RULES: dict[str, Rule] = {
     "schedule": _one_of("constant", "cosine"),
     "betas": (lambda pair: len(pair) == 2 and all(0 <= b < 1 for b in pair), "two from 0 below 1"),
     "images": _COUNT,
-    "anchor": _between(0, 100),
     "refresh": _between(0, 1),
     "ema": _between(0, 1),
     "log_every": _COUNT,
@@ -80,8 +80,8 @@ def load(name: str) -> ConfigDict:
 
 def validate(config: ConfigDict) -> None:
     """Raises `UserError` for a field that is missing or out of range."""
-    fields = dict(_fields(config))
-    for path, _ in _fields(load("paper")):
+    fields = flatten(config.to_dict())
+    for path in flatten(load("paper").to_dict()):
         if path not in fields:
             raise UserError(f"the config has no `{path}`. Start it from a shipped config.")
     for path, value in fields.items():
@@ -92,11 +92,3 @@ def validate(config: ConfigDict) -> None:
                 if holds(value):
                     continue
             raise UserError(f"--config.{path} must be {expected}, not {value!r}.")
-
-
-def _fields(config: ConfigDict, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in config.items():
-        if isinstance(value, ConfigDict):
-            yield from _fields(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value

@@ -25,7 +25,6 @@ def get_config() -> ConfigDict:
     config.adapt.max_angle_deg = 10.0
     config.adapt.learning_rate = 5e-5
     config.adapt.ema = 1.0  # A teacher that follows the student follows it into collapse.
-    config.adapt.anchor = 0.1
     config.adapt.refresh = 0.5
     config.adapt.filter = True
     config.adapt.guard = True

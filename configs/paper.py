@@ -40,9 +40,8 @@ def get_config() -> ConfigDict:
     adapt.method = "cgda"
     adapt.images = 100  # Drawn at random from the target.
     adapt.ema = 0.99  # The teacher's momentum, alpha of Eq. 8.
-    adapt.anchor = 0.0  # The weight of a penalty on shrinking the predictions.
     adapt.refresh = 0.0  # The target's share in the first layers' BatchNorm statistics.
-    adapt.filter = False  # Build in a colour filter or a blur, if that makes the views agree.
+    adapt.filter = False  # Build in a filter that takes out colour, if that makes the views agree.
     # Turn faces no further than the model was trained to, and keep the starting weights if the
     # evidence says that adapting did harm.
     adapt.guard = False

@@ -17,17 +17,22 @@ _NEAREST = np.array([0.0, 0.75, 0.0, 1.0])
 
 def mirror_images(images: ArrayLike, where: ArrayLike = True) -> Shaped[Array, "*batch H W C"]:
     """Flips `[..., H, W, C]` images left to right, where `[...]` is true; see `mirror_gaze`."""
-    return jnp.where(jnp.expand_dims(where, (-1, -2, -3)), jnp.flip(images, axis=-2), images)
+    return jnp.where(jnp.asarray(where)[..., None, None, None], jnp.flip(images, axis=-2), images)
 
 
 def degrade(
-    key: Array, images: UInt8[Array, "B S S 3"], share: ArrayLike
-) -> UInt8[Array, "B S S 3"]:
-    """Passes each image, with probability `share`, through a random camera of its own."""
+    key: Array, images: Shaped[Array, "B S S 3"], share: ArrayLike = 1.0
+) -> Shaped[Array, "B S S 3"]:
+    """Passes each image, with probability `share`, through a random camera of its own.
+
+    A camera has blur, zoom, shift, colour, gamma, side light, haze and noise. The type is kept.
+    """
+    if images.ndim != 4 or images.shape[1:] != (images.shape[1], images.shape[1], 3):
+        raise ValueError(f"images must have shape [B, S, S, 3], got {images.shape}")
     choice_key, camera_key = jax.random.split(key)
     chosen = jax.random.bernoulli(choice_key, share, (len(images), 1, 1, 1))
     degraded = jax.vmap(_random_camera)(jax.random.split(camera_key, len(images)), images / 255)
-    return jnp.where(chosen, jnp.round(255 * jnp.clip(degraded, 0, 1)).astype(jnp.uint8), images)
+    return jnp.where(chosen, jnp.round(255 * jnp.clip(degraded, 0, 1)).astype(images.dtype), images)
 
 
 def occlude(

@@ -61,10 +61,10 @@ def rotate_back(angles: ArrayLike, theta: ArrayLike) -> Float[Array, "*batch 2"]
     return rotate_gaze(angles, -as_float(theta))
 
 
-def mirror_gaze(angles: ArrayLike) -> Float[Array, "*batch 2"]:
-    """The gaze of a face after its image has been flipped left to right."""
+def mirror_gaze(angles: ArrayLike, where: ArrayLike = True) -> Float[Array, "*batch 2"]:
+    """The `[..., 2]` gaze after images are flipped left to right, where `[...]` is true."""
     yaw, pitch = _components(angles, 2, "angles")
-    return jnp.stack([-yaw, pitch], axis=-1)
+    return jnp.stack([jnp.where(where, -yaw, yaw), pitch], axis=-1)
 
 
 def angle_difference(a: ArrayLike, b: ArrayLike) -> Float[Array, "*batch 2"]:

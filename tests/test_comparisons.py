@@ -3,6 +3,7 @@
 A two-layer network stands in for the ResNet, so that the real step compiles in a moment.
 """
 
+import functools
 import pathlib
 import re
 
@@ -20,13 +21,15 @@ from ruda_jax.experiments import comparisons
 from ruda_jax.experiments.comparisons import adversary
 from ruda_jax.models import Backend
 from ruda_jax.runtime import sharding
-from ruda_jax.training import step
+from ruda_jax.training import compiled, step
 
 FEATURES, BATCH = 24, 8
 DOCS = pathlib.Path(__file__).parents[1] / "docs"
 
 
 class TwoLayers:
+    image_size, cues = 4, False
+
     def apply(self, variables, images, backend, **options):
         return (*forward(variables["params"], images, jnp), None)
 
@@ -65,7 +68,7 @@ def objective(method):
 
     def loss(params, batches):
         student, teacher = (
-            step.Estimator(TwoLayers(), {"params": p}, Backend(), sharding.all_devices())
+            step.Estimator(functools.partial(compiled.forward, TwoLayers(), None), {"params": p})
             for p in (params["network"], weights(1))
         )
         context = step.Context(student, teacher, params["extra"], jax.random.key(0), 0)
@@ -83,8 +86,8 @@ def parameters(method):
 def fit(method, steps=300, batches=faces):
     """The last state, and each metric at every step."""
     mesh = sharding.all_devices()
-    state = step.initial_state(method, {"params": weights(), "batch_stats": {}}, 0, mesh)
-    advance, log = step.make_step(method, TwoLayers(), Backend(), mesh), []
+    state = compiled.initial_state(method, TwoLayers(), {"params": weights()}, 0)
+    advance, log = compiled.make_step(method, TwoLayers(), Backend(), mesh), []
     for seed in range(steps):
         state, metrics = advance(state, batches(method, seed))
         log.append(jax.device_get(metrics))
@@ -132,9 +135,7 @@ def test_adda_confuses_its_discriminator_and_keeps_the_head_and_source_encoder()
     assert accuracy[5:25].mean() > 0.9
     assert accuracy[-100:].mean() < 0.7
     np.testing.assert_array_equal(state.teacher["trunk"], weights()["trunk"])
-    np.testing.assert_array_equal(
-        state.params["network"]["head"]["kernel"], weights()["head"]["kernel"]
-    )
+    np.testing.assert_array_equal(state.params["head"]["kernel"], weights()["head"]["kernel"])
 
 
 def test_dagen_loss():
@@ -192,7 +193,7 @@ def test_gazeadv_hides_the_domain_from_its_classifier():
     state, log = fit(make("gazeadv"), 200)
     assert log["domain_accuracy"][:25].max() == 1
     assert log["domain_accuracy"][100:].mean() < 0.8
-    assert gap(state.params) < gap({"network": weights()}) / 3
+    assert gap(state.trained) < gap({"network": weights()}) / 3
 
 
 def test_each_player_trains_only_its_own_side():
@@ -237,10 +238,10 @@ def test_gaze360_grows_symmetric_and_its_spread_covers_four_labels_in_five():
     method = make("gaze360", batch_size=32)
     state, log = fit(method, batches=symmetric)
     assert log["asymmetry_deg"][-20:].mean() < log["asymmetry_deg"][0] / 3
-    head, covered = state.params["extra"]["spread"], []
+    head, covered = state.extra["spread"], []
     for seed in range(1000, 1020):
         batches = symmetric(method, seed)
-        (gaze, features), _ = both(state.params, batches)
+        (gaze, features), _ = both(state.trained, batches)
         spread = np.pi * scipy.special.expit(features @ head["weights"] + head["bias"])
         covered.append(np.abs(gaze - batches["source"]["gaze"]) < spread[:, None])
     assert np.mean(covered) == pytest.approx(0.8, abs=0.08)
@@ -268,7 +269,7 @@ def test_rsd_distance_falls_and_a_batch_of_equal_faces_spoils_nothing():
 
     state, log = fit(make("rsd", rate=1e-2), batches=one_blank)
     assert log["subspace_distance"][-20:].mean() < 0.9 * log["subspace_distance"][:20].mean()
-    assert np.isfinite(log["loss"]).all() and np.isfinite(state.params["network"]["trunk"]).all()
+    assert np.isfinite(log["loss"]).all() and np.isfinite(state.params["trunk"]).all()
 
 
 def test_rsd_refuses_a_batch_that_spans_every_feature():

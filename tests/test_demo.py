@@ -42,6 +42,7 @@ def test_the_errors_are_the_saved_models_on_faces_that_adaptation_did_not_use(fo
     for name in ("baseline", "rat", "adapted"):
         predictions = models.load(folder / name / "model").predict(images)
         expected[name] = degrees_between(predictions, labels)
+    expected["refreshed"] = expected["filtered"] = expected["rat"]
 
     results = json.loads((folder / "results.json").read_text())
     assert len(used) == 4

@@ -27,7 +27,7 @@ from ruda_jax import models, training
 from ruda_jax.errors import Interrupted, UserError
 from ruda_jax.io import lease
 from ruda_jax.runtime import faults, logs
-from ruda_jax.runtime.checkpoints import Checkpoints
+from ruda_jax.runtime.checkpoints import Saver, newest
 from ruda_jax.training import methods
 
 
@@ -37,7 +37,7 @@ def train(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "ruda_jax")
     full = models.load(tiny.MODEL)
     head = {"params": {"head": full.variables["params"]["head"]}, "batch_stats": {}}
-    monkeypatch.setattr(models.Network, "shapes", lambda _: {"params": head["params"]})
+    monkeypatch.setattr(models.Network, "shapes", lambda _: head)
 
     def run(workdir, *fault, **changes):
         monkeypatch.setitem(methods.TRAINING, "rat", lambda *_: tiny.quick_method(*fault))
@@ -185,17 +185,17 @@ def test_a_write_that_the_system_refuses_leaves_the_last_checkpoint(tmp_path):
     """The error then comes from inside TensorStore, and is no OSError."""
     state = {"weights": np.random.default_rng(0).random(2**20)}
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with Checkpoints(epath.Path(tmp_path), kept=1) as checkpoints:
-        checkpoints.save(1, state)
-        checkpoints.wait()
+    with Saver(epath.Path(tmp_path), kept=1) as saver:
+        saver.save(1, state)
+        saver.wait()
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**22, limits[1]))
         try:
             with pytest.raises(UserError, match="disk is full"), faults.advice(memory=""):
-                checkpoints.save(2, state)
-                checkpoints.wait()
+                saver.save(2, state)
+                saver.wait()
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        restored = checkpoints.restore({"weights": np.zeros(2**20)})
+    restored = newest(epath.Path(tmp_path)).arrays
     np.testing.assert_array_equal(restored["weights"], state["weights"])
 
 

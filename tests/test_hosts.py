@@ -45,7 +45,7 @@ def whole_job(folder, changes):
     steps = {"train__steps": STEPS, "adapt__steps": STEPS, "checkpoints_kept": STEPS}
     config, start = tiny.config(checkpoint_every=1, **steps, **changes), models.load(tiny.MODEL)
     training.train(config, folder / "train", start)
-    config.adapt.update(mirror=True, anchor=0.1, refresh=0.5, filter=True)
+    config.adapt.update(mirror=True, refresh=0.5, filter=True)
     training.adapt(config, folder / "adapt", start)
     finished = training.train(config, folder / "train", start)
     result = training.evaluate(finished, data.open_dataset(tiny.FACES))
@@ -112,13 +112,15 @@ def test_the_papers_batches_fit_any_slice(devices, one_device_paper, tmp_path):
 
 def print_views_per_device():
     from ruda_jax.runtime import sharding
-    from ruda_jax.training import methods, step
+    from ruda_jax.training import compiled, methods
 
     model, mesh = models.load(tiny.MODEL), sharding.all_devices()
     method = methods.cgda(tiny.config().adapt, STEPS)
-    function = step.make_step(method, model.network, sharding.backend_for(mesh, "auto"), mesh)
+    function = compiled.make_step(method, model.network, models.Backend.default("auto", 8), mesh)
     batches = {"target": {"image": np.zeros((16, 16, 16, 3), np.uint8)}}
-    lowered = function.lower(step.initial_state(method, model.variables, 0, mesh), batches)
+    lowered = function.lower(
+        compiled.initial_state(method, model.network, model.variables, 0), batches
+    )
     print(*set(re.findall(r"f32\[(\d+),4,4,4\]", lowered.compile().as_text())))
 
 

@@ -21,7 +21,6 @@ PREDICTIONS = 0.5 * TRUTH + 0.1 + RANDOM.normal(0, 0.07, TRUTH.shape)
         (TRUTH * [1, -1], "pitch is negated."),
         (-TRUTH, "yaw is negated; pitch is negated."),
         ((TRUTH * [-1, 1])[:, ::-1], "yaw and pitch are swapped; yaw is negated."),
-        (np.degrees(TRUTH), "they are in degrees."),
         (np.radians(TRUTH), "they are far too small"),
     ],
 )

@@ -17,7 +17,7 @@ def start(verb, folder, checkpoint_every):
 
 
 def saved_steps(folder):
-    return sorted(int(f.parent.name) for f in folder.glob("run/checkpoints/*/checkpoint.json"))
+    return sorted(int(f.parent.name) for f in folder.glob("run/checkpoints/*[0-9]/checkpoint.json"))
 
 
 def wait_for_a_new_checkpoint(process, folder):

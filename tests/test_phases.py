@@ -66,8 +66,10 @@ def test_the_guard_undoes_a_harmful_run(adapted, tmp_path, monkeypatch):
     start = models.load(tiny.MODEL)
     params = jax.tree.map(np.copy, start.variables["params"])
     params["head"] = jax.tree.map(lambda x: 50 * x, params["head"])
-    ruined = type("State", (), {"params": {"network": params}})
-    ruined.batch_stats = start.variables["batch_stats"]
+    history = (*start.history, {"action": "adapt"})
+    ruined = dataclasses.replace(
+        start, variables={**start.variables, "params": params}, history=history
+    )
     monkeypatch.setattr("ruda_jax.training.loop.fit", lambda *_: ruined)
     config = default_recipe(adapted.parent / "target")
 
@@ -91,6 +93,19 @@ def test_training_learns_and_compiles_once(tmp_path, caplog):
     constant = np.degrees(np.arccos(-vectors(FACES.gazes)[:, 2])).mean()
     assert training.evaluate(model, FACES).mean_error_deg < 0.5 * constant
     assert model.history[-1]["max_angle_deg"] == 0
+
+
+def test_the_bundled_config_teaches_the_cues(tmp_path):
+    faces = (FACES[index] for index in range(8))
+    data.write_samples(
+        [data.Sample(**f, eye_opening=(0.3, 0.3)) for f in faces], tmp_path / "faces"
+    )
+    config = configs.load("bundled")
+    config.source = str(tmp_path / "faces")
+    config.model.update(architecture="resnet8", width=4, image_size=16, weights="random")
+    config.train.update(steps=2, batch_size=4)
+    model = training.train(config, tmp_path / "run")
+    assert model.variables["params"]["cues"]["bias"].all()
 
 
 def test_evaluation_counts_every_face_once():
@@ -159,7 +174,7 @@ def test_paper_is_section_4_3():
     assert (config.model.architecture, config.model.image_size) == ("resnet18", 224)
     assert (train.views, adapt.views, train.batch_size, adapt.batch_size) == (5, 20, 80, 10)
     assert (adapt.images, adapt.ema) == (100, 0.99)
-    assert not any((adapt.guard, adapt.anchor, adapt.refresh, adapt.filter))
+    assert not any((adapt.guard, adapt.refresh, adapt.filter))
     for phase in train, adapt:
         assert (phase.epochs, phase.learning_rate, phase.betas) == (10, 1e-4, (0.5, 0.95))
         assert (phase.schedule, phase.mirror, train.degrade) == ("constant", False, 0)
@@ -174,6 +189,8 @@ def test_paper_is_section_4_3():
         ({"model__architecture": "vgg"}, "architecture"),
         ({"model__weights": "imagenet"}, "weights=random"),
         ({"train__ramp": ("a", "b")}, "train.ramp must be"),
+        ({"model__cues": True}, "rat does not learn"),
+        ({"model__cues": True, "train__method": "augmented"}, "needs eye_opening labels"),
         ({"source": ""}, "--config.source=DIR"),
     ],
 )

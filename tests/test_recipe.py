@@ -4,22 +4,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import scipy.ndimage
 import scipy.signal
 import tiny
-from ml_collections import ConfigDict
 
 import ruda_jax as ruda
 from ruda_jax import configs, data, models
-from ruda_jax.adaptation import filters
+from ruda_jax.adaptation import preparation
 from ruda_jax.adaptation.evidence import Behaviour, Evidence
 from ruda_jax.adaptation.guard import within_trained_angles
 from ruda_jax.augmentation import degrade
 from ruda_jax.io.resize import resize_face
-from ruda_jax.training import methods
+from ruda_jax.models.network import Cues
+from ruda_jax.training import methods, objectives
 from ruda_jax.training.statistics import refresh_statistics
-from ruda_jax.training.step import Output
-from ruda_jax.training.views import predict_views
+from ruda_jax.training.step import Context, Output
+from ruda_jax.training.views import Views, predict_views
 
 RNG = np.random.default_rng(0)
 GAZES = np.float32([[0.4, 0.1], [-0.2, -0.3]])
@@ -43,8 +42,7 @@ def read_dots(images, thetas=None, train=False):
 
 
 def views_of_dots(**settings):
-    settings = ConfigDict({**configs.load("paper").adapt.to_dict(), "views": 6, **settings})
-    seen = []
+    views, seen = Views(6, 90, **settings), []
 
     def estimator(images, *arguments, **options):
         seen.append(images)
@@ -52,7 +50,7 @@ def views_of_dots(**settings):
 
     def run():
         key = jax.random.key(0)
-        return predict_views(estimator, dots(GAZES), key, settings, with_original=True), seen[0]
+        return predict_views(estimator, dots(GAZES), key, views, with_original=True), seen[0]
 
     return jax.jit(run)()
 
@@ -78,7 +76,7 @@ def test_table_3_losses_compare_in_the_turned_frame():
     arguments = np.zeros((1, 1, 2)), np.full((1, 1), np.pi / 2), np.array([[0.3, 0.1]])
     turned = np.array([0.104642, 0.298455])
     for name, power in ("l1", 1), ("l2", 2):
-        loss = jax.jit(methods.VIEW_LOSSES[name])(*arguments)
+        loss = jax.jit(objectives.VIEW_LOSSES[name])(*arguments)
         np.testing.assert_allclose(loss, np.mean(turned**power), atol=1e-5)
 
 
@@ -90,14 +88,6 @@ def test_degradation_changes_its_share_and_keeps_the_face():
     assert 40 < (degraded != face).any(axis=(1, 2, 3)).sum() < 80
     likeness = np.corrcoef(degraded.mean(axis=-1).reshape(200, -1), face.mean(axis=-1).ravel())[-1]
     assert degraded.dtype == np.uint8 and np.percentile(likeness, 10) > 0.5
-
-
-def test_the_anchor_measures_shrinkage_and_ignores_offsets():
-    labels = RNG.normal(0.5, 0.4, (10, 2))
-    run = jax.jit(methods.shrinkage)
-    assert float(run(0.8 * labels[:, None] + 0.1, labels)) == pytest.approx(0.2, abs=2e-3)
-    assert float(run(labels[:, None] + 0.1, labels)) == pytest.approx(0, abs=1e-5)
-    assert float(run(labels[:, None], np.zeros((10, 2)))) == 0
 
 
 def test_refresh_blends_in_the_first_layers_statistics():
@@ -115,12 +105,10 @@ def test_refresh_blends_in_the_first_layers_statistics():
     jax.tree.map(np.testing.assert_array_equal, new["layer2_0"], old["layer2_0"])
 
 
-@pytest.mark.parametrize("option", [o for group in filters.GROUPS for o in group.values()])
-def test_a_built_in_filter_equals_filtering_the_image(option):
+@pytest.mark.parametrize("saturation", preparation.FILTERS.values())
+def test_a_built_in_filter_equals_filtering_the_image(saturation):
     network = models.Network("resnet8", 4, 32)
     variables = network.init(0)
-    # Only the middle tap, so that the window's edge reflects little.
-    variables["params"]["stem"]["kernel"] *= np.pad([[1]], 3)[..., None, None]
     model = models.Model(network, variables)
 
     def stem(model, image):
@@ -132,13 +120,12 @@ def test_a_built_in_filter_equals_filtering_the_image(option):
 
     image = RNG.random((32, 32, 3))
     grey = image.mean(axis=-1, keepdims=True)
-    colour = scipy.ndimage.gaussian_filter(image - grey, option.colour_blur, axes=(0, 1))
-    seen = scipy.ndimage.gaussian_filter(
-        grey + option.saturation * colour, option.blur, axes=(0, 1)
-    )
+    seen = grey + saturation * (image - grey)
     effect = np.linalg.norm(stem(model, seen) - stem(model, image))
-    miss = np.linalg.norm(stem(filters.filtered(model, option), image) - stem(model, seen))
-    assert miss < (0.1 if option.colour_blur else 0.01) * effect
+    miss = np.linalg.norm(
+        stem(preparation.desaturated(model, saturation), image) - stem(model, seen)
+    )
+    assert miss < 1e-5 * effect
 
 
 @pytest.mark.parametrize(
@@ -155,26 +142,20 @@ def test_a_built_in_filter_equals_filtering_the_image(option):
 def test_a_filter_must_surely_lower_the_spread(scale, fall, noise, taken):
     gaze, spread = RNG.normal(0, 0.2, (100, 2)), np.full(100, 3.0)
     after = Behaviour(scale * gaze, spread - fall + noise * np.resize([1, -1], 100))
-    assert (filters.sure_gain(Behaviour(gaze, spread), after) > 0) == taken
+    assert (preparation.sure_gain(Behaviour(gaze, spread), after) > 0) == taken
 
 
-def test_the_best_filter_of_each_group_is_kept():
+@pytest.mark.parametrize(
+    ("spreads", "name"), [((3, 4, 3), None), ((5, 4, 3), "grey"), ((5, 3, 4), "half the colour")]
+)
+def test_the_best_filter_is_kept_and_recorded(spreads, name, monkeypatch):
     start, gaze = models.load(tiny.MODEL), RNG.normal(0, 0.2, (50, 2))
-
-    def chosen(*spreads):
-        behaviours = (Behaviour(gaze, np.full(50, spread)) for spread in spreads)
-        return filters.choose(start, lambda model: filters.Choice(model, next(behaviours)))
-
-    assert chosen(3, 4, 4, 3, 3, 4).model is start
-    assert chosen(5, 4, 3, 4, 4, 4).filters == ("grey",)
-    both = chosen(5, 4, 3, 4, 4, 2)
-    assert both.filters == ("grey", "blur")
-    expected = filters.filtered(start, filters.Filter(saturation=0, blur=1.2))
-    jax.tree.map(
-        lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6),
-        both.model.variables,
-        expected.variables,
-    )
+    behaviours = (Behaviour(gaze, np.full(50, spread)) for spread in spreads)
+    monkeypatch.setattr(preparation, "observe", lambda *_: next(behaviours))
+    model = preparation.prepare(start, data.open_dataset(tiny.FACES), Views(4, 10), 0.0, True)
+    assert model.history[-1] == {"action": "prepare", "refresh": 0, "filter": name}
+    expected = preparation.desaturated(start, preparation.FILTERS[name]) if name else start
+    jax.tree.map(np.testing.assert_array_equal, model.variables, expected.variables)
 
 
 @pytest.mark.parametrize(
@@ -209,3 +190,22 @@ def test_faces_turn_no_further_than_in_training(history, limit):
     config.adapt.guard = True
     assert within_trained_angles(config, model).adapt.max_angle_deg == limit
     assert config.adapt.max_angle_deg == 90
+
+
+def test_augmented_changes_labels_and_cues_with_the_face():
+    """The dot is the gaze and the head's pose, and the eye on its side is the more open."""
+
+    def estimator(images, thetas, train):
+        gaze = read_dots(images, thetas).gaze
+        on_left = read_dots(images[:, None]).gaze[..., :1] > 0
+        opening = jnp.where(on_left, jnp.array([0.4, 0.1]), jnp.array([0.1, 0.4]))
+        return Output(gaze, cues=Cues(gaze, opening + 0.2))
+
+    gazes = np.tile(GAZES, (8, 1))
+    opening = np.tile(np.float32([[0.4, 0.1], [0.1, 0.4]]), (8, 1))
+    batch = {"image": dots(gazes), "gaze": gazes, "head_pose": gazes, "eye_opening": opening}
+    method = methods.augmented(tiny.config(train__mirror=True).train, 1)
+    context = Context(estimator, None, None, jax.random.key(0), 0)
+    loss = jax.jit(lambda: method.loss(context, {"source": batch}))()
+    assert loss.metrics["error_deg"] < 0.3
+    assert loss.value == pytest.approx(0.25 * 0.2, abs=5e-3)

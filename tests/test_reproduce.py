@@ -17,7 +17,7 @@ from ruda_jax.errors import UserError
 from ruda_jax.experiments.reproduction import estimate, plan, report, running
 from ruda_jax.experiments.reproduction.tables import FINE_TUNE, SPREAD, SUPERVISED, Row, Table
 from ruda_jax.io import files
-from ruda_jax.training import loop, phases
+from ruda_jax.training import loop
 
 SMALL = {"adapt__images": 10, "train__steps": 3, "adapt__steps": 3}
 
@@ -126,9 +126,9 @@ def test_a_task_config_is_one_of_the_four_tasks(public, tmp_path, monkeypatch, s
 def test_a_work_folder_keeps_to_its_settings_and_data(tmp_path):
     study = plan.open_study(tiny.config(), tmp_path / "w", seeds=1)
     files.write_json(study.runs([study.tables["1"]])[0].result_file, {})
-    with pytest.raises(UserError, match=r"its train\.steps is 6, not 7"):
+    with pytest.raises(UserError, match=r"its settings\.train\.steps is 6, not 7"):
         plan.open_study(tiny.config(train__steps=7), tmp_path / "w")
-    with pytest.raises(UserError, match="other datasets: its target faces"):
+    with pytest.raises(UserError, match=r"its datasets\.target faces"):
         plan.open_study(tiny.config(target_subjects="source-0-001,source-0-002"), tmp_path / "w")
     plan.open_study(tiny.config(log_every=3), tmp_path / "w")
 
@@ -173,11 +173,11 @@ def test_real_runs_resume_share_compilations_and_skip_the_faces_they_saw(
     table = study.tables["test"] = Table("Test", "A row of each kind", rows)
     fitted, fit = [], loop.fit
 
-    def stopping_once(method, *arguments):
-        fitted.append(method)
+    def stopping_once(run, *arguments):
+        fitted.append(run.method)
         if len(fitted) == 5:
             raise KeyboardInterrupt
-        return fit(method, *arguments)
+        return fit(run, *arguments)
 
     monkeypatch.setattr(loop, "fit", stopping_once)
     with pytest.raises(KeyboardInterrupt):
@@ -214,7 +214,7 @@ def test_a_failed_run_costs_only_its_own_cells(tmp_path, monkeypatch):
     for run in study.runs([table]):
         if run.config.train.max_angle_deg != 15:
             files.write_json(run.result_file, {"degrees": 2.0, "faces": 9})
-    monkeypatch.setattr(phases, "train", diverge)
+    monkeypatch.setattr("ruda_jax.training.train", diverge)
     with pytest.raises(UserError, match=r"1 of the runs failed.*deg-15: training diverged"):
         running.run_tables(study, [table])
     assert "| ±15° | failed |\n| ±40° | 2.00 |" in (tmp_path / "report.md").read_text()

@@ -12,7 +12,8 @@ from ruda_jax.models import Backend, Network
 from ruda_jax.models.trunks import with_trunk
 from ruda_jax.runtime import sharding
 from ruda_jax.training import methods
-from ruda_jax.training.step import Estimator, initial_state, make_step
+from ruda_jax.training.compiled import initial_state, make_step
+from ruda_jax.training.step import Estimator
 
 pytestmark = pytest.mark.peers
 
@@ -56,7 +57,7 @@ def test_updates_match(name, monkeypatch):
         reporting_angles(getattr(methods, name)(settings, STEPS), monkeypatch),
         sharding.all_devices(),
     )
-    state = initial_state(method, start, 0, mesh)
+    state = initial_state(method, NETWORK, start, 0)
     step = make_step(method, NETWORK, Backend.default("float32"), mesh)
 
     for _ in range(STEPS):
@@ -83,7 +84,7 @@ def test_updates_match(name, monkeypatch):
         assert float(metrics["loss"]) == pytest.approx(loss.item(), rel=5e-3)
 
     theirs = from_torch(student)
-    assert_moved_alike(state.params["network"], theirs["params"], start["params"])
+    assert_moved_alike(state.params, theirs["params"], start["params"])
     np.testing.assert_allclose(flat(state.batch_stats), flat(theirs["batch_stats"]), atol=5e-3)
     if name == "cgda":
         assert_moved_alike(state.teacher, from_torch(teacher)["params"], start["params"])

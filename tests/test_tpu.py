@@ -17,9 +17,9 @@ def lower_every_step():
     """Prints each step's device count and StableHLO, at the paper's batches and 224 px."""
     from ruda_jax import configs
     from ruda_jax.experiments import comparisons
-    from ruda_jax.models import Backend, Network
+    from ruda_jax.models import Backend, Network, model
     from ruda_jax.runtime import sharding
-    from ruda_jax.training import evaluation, methods, step
+    from ruda_jax.training import compiled, methods, step
 
     mesh, backend = sharding.all_devices(), Backend("tpu", jnp.dtype("bfloat16"))
     network = Network("resnet18") if tiny.LONG else Network("resnet8", 8)
@@ -47,13 +47,14 @@ def lower_every_step():
     ):
         for name, factory in factories.items():
             method = factory(settings, 100)
-            state = step.initial_state(method, zeros, 0, mesh)
+            state = compiled.initial_state(method, network, zeros, 0)
             batches = {role: batch(size) for role, size in method.batch_sizes.items()}
             for path in step.ROTATIONS if name == "cgda" or tiny.LONG else ["gather"]:
-                function = step.make_step(method, network, backend, mesh, path)
+                function = compiled.make_step(method, network, backend, mesh, path)
                 export(f"{name} {path}", function, state, batches)
-    predict = evaluation.make_predict_step(network, backend, mesh)
-    export("predict", predict, variables, batch(2048)["image"])
+    predict = model._compiled(model._gaze, network, backend, mesh)
+    images = batch(2048)["image"].update(sharding=sharding.split(mesh))
+    export("predict", predict, variables, images)
     print(json.dumps(modules))
 
 

@@ -83,7 +83,9 @@ class Process:
 
     def __init__(self, folder, function, *arguments, devices=1):
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["ruda_jax.training.phases", "ruda_jax.training.evaluation"])
+        context.set_forkserver_preload(
+            ["ruda_jax.adaptation.recipe", "ruda_jax.training.evaluation"]
+        )
         folder.mkdir(parents=True, exist_ok=True)
         self._files = folder / "stdout", folder / "stderr"
         child = (*self._files, devices, function, arguments)

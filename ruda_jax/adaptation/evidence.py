@@ -4,26 +4,19 @@ Lower spread alone proves nothing, because a collapsed model has none. And an er
 mirrors with the face, such as every eye seeming to look upwards, shows in none of these figures.
 """
 
-import contextlib
 import dataclasses
-import functools
-from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
-from ml_collections import ConfigDict, FrozenConfigDict
 
 from ruda_jax.data import Dataset
-from ruda_jax.data.batches import ordered_batches
-from ruda_jax.metrics import angular_error, rotation_spread
-from ruda_jax.models import Backend, Model, Network
-from ruda_jax.runtime import sharding
-from ruda_jax.training.step import Estimator
-from ruda_jax.training.views import predict_views
+from ruda_jax.metrics import angular_error
+from ruda_jax.models import Model
+from ruda_jax.training import spread
+from ruda_jax.training.selection import draw
 
 WITNESSES = 100  # The most faces that evidence is gathered on.
-_VIEWS, _BATCH = 3, 10
+_MIRRORED = (False, True, False, True)  # The views of each face. The first is upright.
 _LEAST_SCALE = 0.85
 _MOST_NOISE = 0.5
 _MOST_SPREAD = 1.1
@@ -73,34 +66,13 @@ class Evidence:
 
 
 def witnesses(faces: Dataset) -> Dataset:
-    return faces.select(np.sort(np.random.default_rng(0).permutation(len(faces))[:WITNESSES]))
+    return draw(faces, WITNESSES, seed=0)
 
 
-def observe(model: Model, faces: Dataset, config: ConfigDict) -> Behaviour:
+def observe(model: Model, faces: Dataset, max_angle_deg: float) -> Behaviour:
     """Predicts on each face, upright and in a few turned and mirrored views: the same each call."""
-    mesh = sharding.all_devices()
-    backend = sharding.backend_for(mesh, model.precision)
-    step = _make_step(model.network, backend, mesh, config.rotation, config.adapt.max_angle_deg)
-    variables, rows = sharding.replicate(model.variables, mesh), sharding.host_rows(_BATCH, mesh)
-    batches = ordered_batches(faces, _BATCH, model.network.image_size, rows=rows)
-    with contextlib.closing(batches):
-        parts = [step(variables, sharding.global_batch(batch["image"], mesh)) for batch in batches]
-    return Behaviour(*(np.concatenate(part)[: len(faces)] for part in zip(*parts, strict=True)))
-
-
-@functools.lru_cache(maxsize=1)
-def _make_step(
-    network: Network, backend: Backend, mesh: Mesh, rotation: str, max_angle_deg: float
-) -> Any:
-    settings = FrozenConfigDict(
-        {"views": _VIEWS, "max_angle_deg": max_angle_deg, "mirror": True, "consistency": "rotation"}
-    )
-
-    def step(variables: Any, images: jax.Array) -> tuple[jax.Array, jax.Array]:
-        estimator, key = Estimator(network, variables, backend, mesh, rotation), jax.random.key(0)
-        gaze, thetas, _ = predict_views(
-            estimator, images[:_BATCH], key, settings, with_original=True
-        )
-        return gaze[:, 0], rotation_spread(gaze, thetas)
-
-    return backend.jit(step, out_shardings=sharding.replicated(mesh))
+    shares = np.random.default_rng(0).uniform(-1, 1, (len(faces), len(_MIRRORED)))
+    shares[:, 0] = 0
+    images = [faces[index]["image"] for index in range(len(faces))]
+    gaze, degrees = spread.over_views(model, images, np.radians(max_angle_deg) * shares, _MIRRORED)
+    return Behaviour(gaze[:, 0], degrees)

@@ -41,16 +41,17 @@ def review(
     adapted: Model,
     target: Dataset,
     used: Dataset,
-    config: ConfigDict,
+    max_angle_deg: float,
+    undo_harm: bool,
     workdir: epath.Path,
 ) -> Model:
     """Writes the report, and returns the model to keep, with the report in its history."""
     unseen = target.without(used.ids)
     pool = unseen if len(unseen) >= min(len(used), WITNESSES) // 4 + 1 else used
     faces = witnesses(pool)
-    evidence = Evidence(*(observe(model, faces, config) for model in (start, adapted)))
+    evidence = Evidence(*(observe(model, faces, max_angle_deg) for model in (start, adapted)))
     harm = evidence.harm()
-    kept = "starting" if harm and config.adapt.guard else "adapted"
+    kept = "starting" if harm and undo_harm else "adapted"
     verdict = {"faces": len(faces), "unseen": pool is unseen, "harm": harm, "kept": kept}
     report = {**verdict, **evidence.figures()}
     if hosts.is_leader():

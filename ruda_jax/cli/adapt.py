@@ -6,7 +6,8 @@ The target is a prepared dataset, a video, a folder of photos or videos, or a we
 --config.adapt.method may also be adda, dagen, gazeadv, gaze360 or rsd, which read --config.source
 too, or a Python file of your own.
 
-If a run is interrupted, the same command resumes it.
+If a run is interrupted, the same command resumes it. Given more steps or epochs, it continues a
+finished run, whose results move to WORKDIR/steps-N.
 """
 
 from typing import TYPE_CHECKING

@@ -1,17 +1,22 @@
 """Measures a model's angular error on labelled faces.
 
 usage: ruda evaluate [--model=M] --data=DIR [--split=S] [--json]
+
+M may also be a checkpoint. An unfinished work folder is judged by its newest one.
 """
 
 import json
 import logging
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
 from ruda_jax.cli import host_flags
 from ruda_jax.cli.model_flag import ModelFlag
 from ruda_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from ruda_jax.models import Model
 
 _MODEL = ModelFlag()
 _DATA = flags.DEFINE_string("data", None, "A dataset that `ruda prepare` wrote.", required=True)
@@ -36,7 +41,7 @@ def main(_: list[str]) -> None:
     from ruda_jax.training.label_check import diagnose
 
     devices.set_up()
-    model = _MODEL.load(_PRECISION.value)
+    model = _load(_PRECISION.value)
     dataset = selection.select(_DATA.value, _SPLIT.value, _SUBJECTS.value, _IDS.value)
     selection.report_differences(model, dataset)
     adapted_on = selection.adaptation_ids(model, dataset)
@@ -58,6 +63,21 @@ def main(_: list[str]) -> None:
         print(json.dumps(result, indent=2) if _JSON.value else _table(result))
         if warning:
             logger.warning(warning)
+
+
+def _load(precision: str) -> "Model":
+    from etils import epath
+
+    from ruda_jax import training
+    from ruda_jax.models import storage
+
+    if _MODEL.value:
+        path = epath.Path(_MODEL.value)
+        unfinished = (path / "run.json").exists() and not storage.exists(path / "model")
+        if unfinished or (path / "checkpoint.json").exists():
+            _MODEL.add_backbone()
+            return training.load_checkpoint(path, precision)
+    return _MODEL.load(precision)
 
 
 def _table(result: dict[str, Any]) -> str:

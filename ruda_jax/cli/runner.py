@@ -57,10 +57,18 @@ def run(verb: str, module: ModuleType, arguments: list[str]) -> None:
     except KeyboardInterrupt as stop:
         print(f"ruda {verb}: {str(stop) or 'interrupted.'}", file=sys.stderr)
         sys.exit(stop.status if isinstance(stop, Interrupted) else 130)
-    except Exception as error:
-        if not type(error).__module__.startswith(("gcsfs", "google.auth")):  # Slow to import.
-            raise
+    except _bucket_errors() as error:
         sys.exit(f"ruda {verb}: Cloud Storage failed ({error}). Check the path and your login.")
+
+
+def _bucket_errors() -> tuple[type[Exception], ...]:
+    """None unless a bucket has been used: the libraries are optional, and slow to import."""
+    if "gcsfs" not in sys.modules:
+        return ()
+    from gcsfs.retry import HttpError
+    from google.auth.exceptions import GoogleAuthError
+
+    return HttpError, GoogleAuthError
 
 
 def _help(module: ModuleType) -> str:
@@ -77,8 +85,8 @@ def _help(module: ModuleType) -> str:
 def _show_our_messages() -> None:
     """Prints the library's log as plain lines, and keeps other libraries to warnings."""
     logging.getLogger().setLevel(logging.WARNING)
-    logging.getLogger("absl").setLevel(logging.ERROR)
-    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # It logs each error that it raises.
+    for name in "absl", "gcsfs":  # They log each error that they raise.
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     logger = logging.getLogger("ruda_jax")
     logger.setLevel(logging.INFO)
     logger.addHandler(logging.StreamHandler())

@@ -2,7 +2,8 @@
 
 usage: ruda train --config=C --config.source=DIR [--model=M] --workdir=W
 
-If a run is interrupted, the same command resumes it.
+If a run is interrupted, the same command resumes it. Given more steps or epochs, it continues a
+finished run, whose results move to WORKDIR/steps-N.
 """
 
 from absl import flags

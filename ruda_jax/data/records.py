@@ -50,7 +50,10 @@ def encode(strings: dict[str, bytes], floats: dict[str, Iterable[float]]) -> byt
         example.features.feature[name].bytes_list.value.append(string)
     for name, values in floats.items():
         example.features.feature[name].float_list.value.extend(values)
-    payload = example.SerializeToString(deterministic=True)
+    return frame(example.SerializeToString(deterministic=True))
+
+
+def frame(payload: bytes) -> bytes:
     return b"".join([_header(payload), payload, _checksum(payload)])
 
 

@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import filelock
 import numpy as np
 from etils import epath
 
@@ -18,7 +17,7 @@ from ruda_jax.data.shards import Receipt, ShardJob, tally
 from ruda_jax.data.source import DEFAULT_SPLIT, Sample, Source, Unit
 from ruda_jax.data.workers import run_jobs, usable_cores
 from ruda_jax.errors import UserError
-from ruda_jax.io import files
+from ruda_jax.io import files, folders
 
 _logger = logging.getLogger(__name__)
 _IMAGE_SIZES = range(8, 2049)
@@ -130,24 +129,20 @@ def _identity(source: Source, lossless: bool) -> str:
 def _claim(path: epath.Path, identity: str) -> Iterator[None]:
     """Takes an empty folder, or an unfinished run of the same conversion."""
     progress = path / layout.PROGRESS
-    plan = progress / "plan.json"
     if (path / layout.MANIFEST).exists():
         raise UserError(f"{path} already holds a dataset. Remove it or choose another --output.")
     if not progress.exists():
         files.refuse_existing(path)
     with contextlib.ExitStack() as stack:
-        if not files.is_remote(path):
-            progress.mkdir(parents=True, exist_ok=True)
-            try:
-                stack.enter_context(filelock.FileLock(progress / "lock", blocking=False))
-            except filelock.Timeout:
-                raise UserError(f"another conversion is writing {path}. Let it finish.") from None
-        if any(progress.glob("*.npz")) and files.read_json(plan) != identity:
+        try:
+            stack.enter_context(folders.claim(progress / "input.json", {"id": identity}, ["*.npz"]))
+        except folders.InUse:
+            raise UserError(f"another conversion is writing {path}. Let it finish.") from None
+        except folders.Taken:
             raise UserError(
                 f"{path} holds an unfinished conversion of other input or with other options. "
                 "Remove it or choose another --output."
-            )
-        files.write_json(plan, identity)
+            ) from None
         for file in list(path.iterdir()):
             ours = re.fullmatch(r"\.partial-.*|faces-\w+\.tfrecord-\d+-of-\d+", file.name)
             if ours and not (progress / f"{file.name}.npz").exists():

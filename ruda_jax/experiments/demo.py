@@ -1,5 +1,6 @@
 """The whole method on rendered faces: train in a studio, adapt to another camera, and compare."""
 
+import contextlib
 import copy
 import dataclasses
 import logging
@@ -9,14 +10,16 @@ from etils import epath
 from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
-from ruda_jax import configs
+from ruda_jax import configs, training
 from ruda_jax.data import Dataset, Sample, layout, open_dataset, write_dataset
 from ruda_jax.data_prep import synthetic
 from ruda_jax.errors import UserError
 from ruda_jax.faces.drawing import draw_gaze
-from ruda_jax.io import files
+from ruda_jax.io import files, folders
 from ruda_jax.metrics import angular_error
-from ruda_jax.training import evaluation, phases
+from ruda_jax.models import Model, storage
+from ruda_jax.runtime.workdir import PREPARED
+from ruda_jax.training import evaluation, methods, statistics
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +33,18 @@ TARGET = dataclasses.replace(
 
 _MOST_SOURCE_FACES = 3000
 _SCORED_PER_ADAPTED = 5
-_RESULTS, _PICTURE = "results.json", "faces.png"
-_TITLES = {
+_RECORD, _RESULTS, _PICTURE = ".demo.json", "results.json", "faces.png"
+_ANYTHING = "[!.]*"
+_COMPARED = {
     "constant": "constant guess",
     "baseline": "supervised baseline",
     "rat": "rotation-augmented training (RAT)",
-    "adapted": "RAT, adapted without labels",
+}
+# Each stage of adaptation adds to the one before.
+_STAGES = {
+    "refreshed": "+ BatchNorm refresh",
+    "filtered": "+ colour filter",
+    "adapted": "+ consistency training (CGDA)",
 }
 _FACES_SHOWN, _TILE_PX = 8, 160
 _LABEL_COLOUR, _PREDICTION_COLOUR = (0, 230, 0), (255, 40, 40)
@@ -49,39 +58,41 @@ def run(config: ConfigDict, workdir: epath.PathLike) -> epath.Path:
             "the demo renders its own faces, so leave out --config.source and --config.target. "
             "For your data use `ruda train` and `ruda adapt`."
         )
-    folder = _folder_for(config, epath.Path(workdir))
-    if not (folder / _RESULTS).exists():
-        _perform(copy.deepcopy(config), folder)
+    record = {"settings": layout.digest(config.to_dict())[:8]}
+    folder = epath.Path(workdir)
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(folders.claim(folder / _RECORD, record, [_ANYTHING]))
+        except (folders.Taken, folders.InUse):
+            folder /= f"seed-{config.seed}-{record['settings']}"
+            stack.enter_context(folders.claim(folder / _RECORD, record, [_ANYTHING]))
+        if not (folder / _RESULTS).exists():
+            _perform(copy.deepcopy(config), folder)
     return folder
 
 
 def describe(folder: epath.Path) -> str:
     results = files.read_json(folder / _RESULTS)
     errors = results["mean_error_deg"]
+    changes = np.diff([errors[name] for name in ("rat", *_STAGES)])
     return "\n".join(
         [
             f"\nMean error in degrees, on {results['count']:,} rendered target faces that "
             "adaptation did not use:",
-            *(f"  {title:<35}{errors[name]:6.2f}" for name, title in _TITLES.items()),
+            *(f"  {title:<35}{errors[name]:6.2f}" for name, title in _COMPARED.items()),
+            "Adapting the RAT model without labels, and the change that each step made:",
+            *(
+                f"  {title:<35}{errors[name]:6.2f}{change:+z8.2f}"
+                for (name, title), change in zip(_STAGES.items(), changes, strict=True)
+            ),
             f"The figures are in {folder / _RESULTS}, and the picture is {folder / _PICTURE}.",
         ]
     )
 
 
-def _folder_for(config: ConfigDict, workdir: epath.Path) -> epath.Path:
-    """`workdir`, or a folder inside it if it holds anything but a demo with these settings."""
-    settings = layout.digest(config.to_dict())[:8]
-    marker = f".demo-{settings}"
-    if workdir.exists() and any(workdir.iterdir()) and not (workdir / marker).exists():
-        workdir /= f"seed-{config.seed}-{settings}"
-    workdir.mkdir(parents=True, exist_ok=True)
-    (workdir / marker).touch()
-    return workdir
-
-
 def _perform(config: ConfigDict, folder: epath.Path) -> None:
     logger.info("1/4 Rendering faces in a studio, and other people before another camera.")
-    drawn = config.train.batch_size * phases.step_count(config.train, _MOST_SOURCE_FACES)
+    drawn = config.train.batch_size * methods.step_count(config.train, _MOST_SOURCE_FACES)
     source = _render(synthetic.SOURCE, min(drawn, _MOST_SOURCE_FACES), config, folder)
     target = _render(TARGET, (1 + _SCORED_PER_ADAPTED) * config.adapt.images, config, folder)
     config.source, config.target = str(source.path), str(target.path)
@@ -89,14 +100,15 @@ def _perform(config: ConfigDict, folder: epath.Path) -> None:
     logger.info("\n2/4 Training the baseline on upright studio faces.")
     plain = copy.deepcopy(config)
     plain.train.update(method="supervised", mirror=False, degrade=0.0)
-    baseline = phases.train(plain, folder / "baseline")
+    baseline = training.train(plain, folder / "baseline")
     logger.info("\n3/4 Training on turned studio faces too (RAT).")
-    rat = phases.train(config, folder / "rat")
+    rat = training.train(config, folder / "rat")
     logger.info("\n4/4 Adapting that model to the other camera, without labels.")
-    adapted = phases.adapt(config, folder / "adapted", rat)
+    adapted = training.adapt(config, folder / "adapted", rat)
 
     unseen = target.without(adapted.history[-1]["ids"])
-    models = {"baseline": baseline, "rat": rat, "adapted": adapted}
+    stages = _prepared(rat, target.without(unseen.ids), config, folder / "adapted" / PREPARED)
+    models = {"baseline": baseline, "rat": rat, **stages, "adapted": adapted}
     scores = {name: evaluation.evaluate(model, unseen) for name, model in models.items()}
     # The mean of the very labels that it is scored on, which flatters it.
     errors = {"constant": float(angular_error(unseen.gazes.mean(axis=0), unseen.gazes).mean())}
@@ -105,6 +117,19 @@ def _perform(config: ConfigDict, folder: epath.Path) -> None:
     faces = [synthetic.sample(TARGET, index, _TILE_PX, config.seed) for index in indices]
     _save_picture(faces, {"before": scores["rat"], "after": scores["adapted"]}, folder / _PICTURE)
     files.write_json(folder / _RESULTS, {"mean_error_deg": errors, "count": len(unseen)})
+
+
+def _prepared(
+    rat: Model, faces: Dataset, config: ConfigDict, saved: epath.Path
+) -> dict[str, Model]:
+    """The model after the refresh alone, and as consistency training got it."""
+    if not storage.exists(saved):
+        return {"refreshed": rat, "filtered": rat}
+    prepared = storage.load(saved, config.precision)
+    if not prepared.history[-1]["filter"]:
+        return {"refreshed": prepared, "filtered": prepared}
+    refreshed = statistics.refresh_statistics(rat, faces.unlabelled(), config.adapt)
+    return {"refreshed": refreshed, "filtered": prepared}
 
 
 def _render(

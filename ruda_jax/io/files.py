@@ -51,3 +51,9 @@ def read_json(path: epath.PathLike) -> Any:
         return json.loads(epath.Path(path).read_bytes())
     except ValueError as error:
         raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+
+
+def copy(source: epath.PathLike, destination: epath.PathLike) -> None:
+    """Copies a file between any two of disk and bucket."""
+    with atomic(destination) as temporary:
+        temporary.write_bytes(epath.Path(source).read_bytes())

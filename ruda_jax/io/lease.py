@@ -19,10 +19,11 @@ _RENEW_S = 5.0
 _STALE_S = 30.0
 
 
-def in_use(workdir: epath.Path) -> UserError:
-    return UserError(
-        f"another run is using {workdir} right now. Stop it, or choose another --workdir."
-    )
+class InUse(UserError):
+    def __init__(self, folder: epath.Path):
+        super().__init__(
+            f"another run is using {folder} right now. Stop it, or choose another --workdir."
+        )
 
 
 class Lease:
@@ -41,7 +42,7 @@ class Lease:
         if time.monotonic() - self._renewed > _STALE_S / 2:
             self._renew()
         if self._lost:
-            raise in_use(self._workdir)
+            raise InUse(self._workdir)
 
     def _keep(self) -> None:
         while not self._released.wait(_RENEW_S):
@@ -72,7 +73,7 @@ class Lease:
             while time.monotonic() < deadline and self._read() == seen:
                 time.sleep(_RENEW_S / 2)
             if self._read() not in (seen, ""):
-                raise in_use(self._workdir)
+                raise InUse(self._workdir)
         self._write()
         time.sleep(_RENEW_S / 5)  # Of two runs that start together, the later writer stays.
         self._renew()

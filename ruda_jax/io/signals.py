@@ -1,4 +1,4 @@
-"""Putting off SIGTERM and Ctrl-C until the training loop has saved."""
+"""Putting off SIGTERM and Ctrl-C until the work in hand is saved."""
 
 import signal
 import threading

@@ -1,17 +1,20 @@
-"""Orbax checkpoints of the train state, each sealed by a list of its files' checksums.
+"""Checkpoints by Orbax's manager, each sealed by a list of its files' checksums.
 
-The state is replicated, so the leader alone saves it, and hands it to the others on resuming.
+Orbax notices no damage, hence the seal. The state is replicated, so the leader alone saves it, and
+the hosts need share no disk. A bucket's checkpoints pass through the local temporary folder.
 """
 
-import concurrent.futures
 import contextlib
+import functools
 import hashlib
 import json
 import logging
 import os
 import pathlib
+import re
 import tempfile
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,108 +24,151 @@ from etils import epath
 from ruda_jax.errors import UserError
 from ruda_jax.io import files
 from ruda_jax.runtime import faults, hosts
-from ruda_jax.training.step import TrainState
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-_SEAL = "checkpoint.json"  # Written last and removed first: without it there is no checkpoint.
+SEAL = "checkpoint.json"  # Written last: without it there is no checkpoint.
 _ARRAYS = "state"
+_ALONE = ocp.options.MultiprocessingOptions(active_processes={0})
 
-Arrays = dict[str, np.ndarray]
+
+class Checkpoint(NamedTuple):
+    """`arrays` have names such as `params.network.head.bias`; `about` is JSON."""
+
+    folder: epath.Path
+    arrays: dict[str, np.ndarray]
+    about: Any
+
+    def like(self, tree: Any) -> Any:
+        """The arrays that `tree` names, in its structure."""
+        expected = _named(tree)
+        if any(
+            n not in self.arrays or self.arrays[n].shape != x.shape for n, x in expected.items()
+        ):
+            raise UserError(f"{self.folder} holds other weights than its run has.")
+        return jax.tree.unflatten(jax.tree.structure(tree), [self.arrays[n] for n in expected])
 
 
-class Checkpoints:
+def sealed(directory: epath.Path) -> list[epath.Path]:
+    """The folders of the checkpoints, oldest first."""
+    folders = (f for f in _folders(directory) if f.name.isdecimal() and (f / SEAL).exists())
+    return sorted(folders, key=lambda folder: int(folder.name))
+
+
+def newest(directory: epath.Path) -> Checkpoint | None:
+    """The last one that is intact."""
+    for folder in reversed(sealed(directory)):
+        try:
+            return read(folder)
+        except Damaged as error:
+            logger.warning(f"{error} Falling back to the one before, or else to the start.")
+    return None
+
+
+class Damaged(UserError):
+    def __init__(self, folder: epath.Path, name: str):
+        super().__init__(f"The checkpoint of step {folder.name} is damaged ({folder / name}).")
+
+
+def read(folder: epath.Path) -> Checkpoint:
+    try:
+        seal = json.loads((folder / SEAL).read_bytes())
+        newer, digests = seal["format_version"] > FORMAT_VERSION, dict(seal["files"])
+    except (ValueError, KeyError, TypeError):
+        raise Damaged(folder, SEAL) from None
+    if newer:
+        raise UserError(f"{folder} was written by a newer ruda_jax. Upgrade to open it.")
+    with _on_disk(folder) as local:
+        for name, digest in digests.items():
+            if ".." in name or not name.startswith(f"{_ARRAYS}/") or not (folder / name).exists():
+                raise Damaged(folder, name)
+            if files.is_remote(folder):
+                files.copy(folder / name, local / name)
+            if _digest(local / name) != digest:
+                raise Damaged(folder, name)
+        with ocp.Checkpointer(_handler(), multiprocessing_options=_ALONE) as orbax:
+            return Checkpoint(folder, orbax.restore(local / _ARRAYS), seal.get("about"))
+
+
+class Saver(contextlib.ExitStack):
     """Saves in the background, keeps the newest few, and waits for the last on leaving `with`."""
 
-    def __init__(self, directory: epath.Path, kept: int):
-        self._directory, self._kept = directory, kept
-        self._thread = concurrent.futures.ThreadPoolExecutor(1)
-        self._saving: concurrent.futures.Future[None] | None = None
+    def __init__(self, directory: epath.Path, kept: int, about: Any = None):
+        super().__init__()
+        self._directory, self._kept, self._about, self._step = directory, kept, about, 0
 
-    def restore(self, initial: TrainState) -> TrainState:
-        """The newest intact state, in host memory, or `initial` if there is none."""
-        if not hosts.is_leader():
-            return initial
-        for step in reversed(self._sealed_steps()):
-            folder = self._directory / str(step)
-            with _on_disk(folder) as local:
-                if damaged := _fetch_and_verify(folder, local):
-                    logger.warning(
-                        f"The checkpoint of step {step:,} is damaged ({damaged}). Falling back to "
-                        "the one before, or to the start if there is none."
-                    )
-                    continue
-                with _orbax() as orbax:
-                    stored = orbax.restore(local / _ARRAYS)
-            expected = _named(initial)
-            if _shapes(stored) != _shapes(expected):
-                raise UserError(
-                    f"{folder} holds other weights than this run has. Choose another --workdir."
-                )
-            return jax.tree.unflatten(jax.tree.structure(initial), [stored[n] for n in expected])
-        return initial
-
-    def save(self, step: int, state: TrainState) -> None:
+    def save(self, step: int, state: Any) -> None:
         """Returns once `state` has been copied, so the next step may consume it."""
+        if not hosts.is_leader():
+            return
+        arrays = jax.tree.map(np.array, _named(jax.device_get(state)))
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise faults.diverged(step)
         self.wait()
-        if hosts.is_leader():
-            arrays = _named(jax.device_get(state))
-            if not all(np.isfinite(array).all() for array in arrays.values()):
-                raise faults.diverged(step)
-            self._saving = self._thread.submit(self._write, step, arrays)
+        self._step = step
+        self._manager.save(step, args=ocp.args.Composite(state=ocp.args.PyTreeSave(arrays)))
 
     def check(self) -> None:
         """Raises the error of a background save that has failed."""
-        if self._saving and self._saving.done():
-            self.wait()
+        if self._step:
+            with _os_errors():
+                self._manager.check_for_errors()
 
     def wait(self) -> None:
-        saving, self._saving = self._saving, None
-        if saving:
-            saving.result()
+        if self._step:
+            with _os_errors():
+                self._manager.wait_until_finished()
 
-    def _write(self, step: int, arrays: Arrays) -> None:
-        folder = self._directory / str(step)
-        _remove(folder)  # What a killed save left, or a damaged checkpoint.
-        try:
-            with _on_disk(folder) as local, _orbax() as orbax:
-                orbax.save(local / _ARRAYS, args=ocp.args.PyTreeSave(arrays))
-                names = [f.relative_to(local).as_posix() for f in local.rglob("*") if f.is_file()]
-                digests = {name: _digest(local / name) for name in sorted(names)}
-                if files.is_remote(folder):
-                    for name in names:
-                        _copy(epath.Path(local / name), folder / name)
-            files.write_json(folder / _SEAL, {"format_version": FORMAT_VERSION, "files": digests})
-        except Exception:
-            _remove(folder)
-            raise
-        # Later steps are those that `restore` found damaged.
-        keep = [str(s) for s in self._sealed_steps() if s <= step][-self._kept :]
-        for other in self._folders():
-            if other.name not in keep:
-                _remove(other)
+    @functools.cached_property
+    def _manager(self) -> ocp.CheckpointManager:
+        # A killed save leaves no seal, and the run would have resumed from a later, intact step.
+        self._keep_only([f for f in sealed(self._directory) if int(f.name) < self._step])
+        self.callback(lambda: self._keep_only(sealed(self._directory)))
+        options = ocp.CheckpointManagerOptions(
+            preservation_policy=ocp.checkpoint_managers.LatestN(self._kept),
+            save_decision_policy=ocp.checkpoint_managers.FixedIntervalPolicy(1),
+            async_options=ocp.AsyncOptions(
+                barrier_sync_fn=lambda **_: None,  # There is no other host to wait for.
+                post_finalization_callback=self._seal,
+                create_directories_asynchronously=False,
+            ),
+            multiprocessing_options=_ALONE,
+            create=False,
+        )
+        local = self.enter_context(_on_disk(self._directory))
+        local.mkdir(exist_ok=True)
+        manager = ocp.CheckpointManager(local, options=options, item_handlers={_ARRAYS: _handler()})
+        self.enter_context(_os_errors())
+        return self.enter_context(manager)
 
-    def _folders(self) -> list[epath.Path]:
-        entries = self._directory.iterdir() if self._directory.exists() else ()
-        return [entry for entry in entries if entry.name.isdecimal()]
+    def _seal(self) -> None:
+        """Orbax calls this just before it gives its temporary folder the step's name."""
+        (local,) = pathlib.Path(self._manager.directory).glob(f"{self._step}.*")
+        written = sorted(file for file in (local / _ARRAYS).rglob("*") if file.is_file())
+        digests = {file.relative_to(local).as_posix(): _digest(file) for file in written}
+        seal = {"format_version": FORMAT_VERSION, "files": digests, "about": self._about}
+        files.write_json(local / SEAL, seal)
+        if files.is_remote(self._directory):
+            for name in [*digests, SEAL]:
+                files.copy(local / name, self._directory / str(self._step) / name)
+            self._keep_only(sealed(self._directory)[-self._kept :])
 
-    def _sealed_steps(self) -> list[int]:
-        return sorted(int(folder.name) for folder in self._folders() if (folder / _SEAL).exists())
-
-    def __enter__(self) -> "Checkpoints":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._thread.shutdown()
-        self.wait()
+    def _keep_only(self, wanted: list[epath.Path]) -> None:
+        for folder in set(_folders(self._directory)) - set(wanted):
+            (folder / SEAL).unlink(missing_ok=True)
+            if folder.exists():  # In a bucket, it goes with its last file.
+                folder.rmtree()
 
 
-def _orbax() -> ocp.Checkpointer:
-    """One that does not wait for the other hosts."""
-    alone = ocp.options.MultiprocessingOptions(active_processes={0})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+def _handler() -> ocp.PyTreeCheckpointHandler:
+    return ocp.PyTreeCheckpointHandler(multiprocessing_options=_ALONE)
+
+
+def _folders(directory: epath.Path) -> list[epath.Path]:
+    """Steps, and Orbax's temporary names for them."""
+    entries = directory.iterdir() if directory.exists() else ()
+    return [entry for entry in entries if entry.name.partition(".orbax")[0].isdecimal()]
 
 
 @contextlib.contextmanager
@@ -135,46 +181,22 @@ def _on_disk(folder: epath.Path) -> Iterator[pathlib.Path]:
         yield pathlib.Path(os.path.abspath(folder))
 
 
-def _fetch_and_verify(folder: epath.Path, local: pathlib.Path) -> epath.Path | None:
-    """Returns the first damaged file, if any. A failing disk or network raises instead."""
+@contextlib.contextmanager
+def _os_errors() -> Iterator[None]:
+    """TensorStore raises `ValueError` for them, with the number in its message."""
     try:
-        seal = json.loads((folder / _SEAL).read_bytes())
-        newer, digests = seal["format_version"] > FORMAT_VERSION, dict(seal["files"])
-    except (ValueError, KeyError, TypeError):
-        return folder / _SEAL
-    if newer:
-        raise UserError(f"{folder} was written by a newer ruda_jax. Upgrade to resume it.")
-    for name, digest in digests.items():
-        if ".." in name or not name.startswith(f"{_ARRAYS}/") or not (folder / name).exists():
-            return folder / name
-        if files.is_remote(folder):
-            _copy(folder / name, epath.Path(local / name))
-        if _digest(local / name) != digest:
-            return folder / name
-    return None
+        yield
+    except ValueError as error:
+        if found := re.search(r"os_error_code='(\d+)'", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
+        raise
 
 
-def _named(state: TrainState) -> Arrays:
-    """Copies of the leaves, by names such as `params.network.head.bias`."""
-    leaves = jax.tree.leaves_with_path(state)
-    return {jax.tree_util.keystr(p, simple=True, separator="."): np.array(x) for p, x in leaves}
-
-
-def _shapes(arrays: Arrays) -> dict[str, tuple[int, ...]]:
-    return {name: np.shape(array) for name, array in arrays.items()}
+def _named(tree: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
 
 
 def _digest(file: pathlib.Path) -> str:
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
-
-
-def _copy(source: epath.Path, destination: epath.Path) -> None:
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    destination.write_bytes(source.read_bytes())
-
-
-def _remove(folder: epath.Path) -> None:
-    (folder / _SEAL).unlink(missing_ok=True)
-    if folder.exists():
-        folder.rmtree()

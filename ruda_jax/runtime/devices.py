@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import importlib.util
 import os
 import platform
 
@@ -16,7 +17,8 @@ def set_up() -> None:
     """Call this before anything touches a device."""
     with contextlib.suppress(OSError):  # A read-only home only costs time.
         _cache_compilations()
-    _keep_freed_memory()
+    if not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):  # No GPU or TPU build.
+        _keep_freed_memory()
 
 
 def _cache_compilations() -> None:

@@ -16,17 +16,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 import jax
-from jax._src import distributed  # Its key-value store has no public name.
 
 from ruda_jax.errors import Interrupted, UserError
 from ruda_jax.io.signals import SIGNALS, Deferral
+from ruda_jax.settings import differences
 
 logger = logging.getLogger(__name__)
 
 _POLL_S = 0.25
 _FAREWELL_MS = 5_000  # How long a failed run waits for every host to have shown the message.
 _FOREVER_MS = 2**31 - 1  # A host may be copying a large dataset. JAX notices one that is dead.
-LOST = "lost contact with another host. Start the same command on every host to resume."
+_LOST = "lost contact with another host. Start the same command on every host to resume."
 _exchanges = itertools.count()
 
 
@@ -50,12 +50,11 @@ def require_agreement(settings: Mapping[str, Any]) -> None:
     """Hosts that differ would hang, or silently mix two runs."""
     leader, *others = gather(settings)
     for host, other in enumerate(others, 1):
-        for name in leader | other:
-            if leader.get(name) != other.get(name):
-                raise UserError(
-                    f"the hosts disagree about {name}: {leader.get(name)!r} on host 0 and "
-                    f"{other.get(name)!r} on host {host}. Give each the same command and files."
-                )
+        for name, (first, second) in differences(leader, other).items():
+            raise UserError(
+                f"the hosts disagree about {name}: {first!r} on host 0 and {second!r} on host "
+                f"{host}. Give each the same command and files."
+            )
 
 
 @contextlib.contextmanager
@@ -82,6 +81,8 @@ def joined(
     except KeyboardInterrupt as error:
         watch.fail(str(error) or "interrupted.", getattr(error, "status", 130))
     except Exception as error:
+        if "Gloo" in str(error):  # It links CPUs, and its errors have no type of their own.
+            watch.fail(_LOST)
         watch.fail(f"{type(error).__name__}: {error}", details=traceback.format_exc())
     watch.close()
 
@@ -126,13 +127,17 @@ def _require_free(address: str) -> None:
 
 
 def _store() -> Any:
-    return distributed.global_state.client
+    """The coordinator's key-value store. Unlike a collective, it reaches a host that is busy."""
+    import orbax.checkpoint as ocp  # Slow to import, and one host has no use for it.
+
+    return ocp.multihost.get_jax_distributed_client()
 
 
 class _Watch:
     """A thread that tells all hosts of a signal or a failure, wherever their main threads are."""
 
     def __init__(self) -> None:
+        self._store, self._host, self._leads = _store(), 0, False
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
         # Python's handlers wait for the main thread, which may be blocked. This socket does not.
@@ -169,13 +174,13 @@ class _Watch:
                 if number in SIGNALS:
                     self._post("signal", {"number": number})
             try:
-                news = {os.path.basename(k): v for k, v in _store().key_value_dir_get("ruda/news")}
+                news = dict(self._store.key_value_dir_get("ruda/news"))
             except jax.errors.JaxRuntimeError:
-                self._end({"message": LOST, "status": 1})
-            if "failure" in news:
-                self._end(json.loads(news["failure"]))
-            if "signal" in news and self._leads and not relayed:
-                self._stop(signal.Signals(json.loads(news["signal"])["number"]))
+                self._end({"message": _LOST, "status": 1})
+            if "ruda/news/failure" in news:
+                self._end(json.loads(news["ruda/news/failure"]))
+            if "ruda/news/signal" in news and self._leads and not relayed:
+                self._stop(signal.Signals(json.loads(news["ruda/news/signal"])["number"]))
                 relayed = True
 
     def _stop(self, received: signal.Signals) -> None:
@@ -188,14 +193,14 @@ class _Watch:
 
     def _post(self, kind: str, news: dict[str, Any]) -> None:
         with contextlib.suppress(jax.errors.JaxRuntimeError):  # The first of each kind stands.
-            _store().key_value_set(f"ruda/news/{kind}", json.dumps({**news, "host": self._host}))
+            self._store.key_value_set(f"ruda/news/{kind}", json.dumps({**news, "host": self._host}))
 
     def _end(self, failure: dict[str, Any]) -> NoReturn:
         origin = f"host {failure['host']}: " if "host" in failure else ""
         logger.error(f"\n{failure.get('details', '')}{origin}{failure['message']}")
         sys.stdout.flush()
         with contextlib.suppress(jax.errors.JaxRuntimeError):
-            _store().wait_at_barrier("ruda/farewell", _FAREWELL_MS)
-        if distributed.global_state.service:
+            self._store.wait_at_barrier("ruda/farewell", _FAREWELL_MS)
+        if self._leads:
             time.sleep(1)  # JAX aborts any host that outlives the coordinator.
         os._exit(failure["status"])

@@ -1,27 +1,20 @@
 """A run's progress: a bar in the terminal, `metrics.jsonl` and TensorBoard events."""
 
-import contextlib
 import json
-import pathlib
 import re
 import sys
-import tempfile
 import time
 from collections.abc import Mapping
 
 import numpy as np
 import tqdm
 from etils import epath
-from tensorboardX import summary
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from ruda_jax.io import files
-from ruda_jax.runtime import hosts
+from ruda_jax.runtime import events, hosts
 
-_LINES, _EVENTS = "metrics.jsonl", "tensorboard"
 _WHOLE_LINE = re.compile(rb'^\{"step": (\d+),[ -~]*\}\r?\n', re.MULTILINE)
-_FLUSH_EVERY_S = 60
+_UPLOAD_EVERY_S = 60
 
 
 class Logs:
@@ -30,8 +23,16 @@ class Logs:
     def __init__(self, workdir: epath.Path, steps: range, images_per_step: int, every: int):
         self._last_step, self._images_per_step, self._every = steps.stop, images_per_step, every
         self._pending: list[Mapping[str, np.ndarray]] = []
-        self._since = time.perf_counter()
-        self._files = _Files(workdir, steps.start) if hosts.is_leader() else None
+        self._since, self._files = time.perf_counter(), []
+        if hosts.is_leader():
+            # A resumed run repeats the steps after its checkpoint; a killed one may end mid-line.
+            lines = workdir / "metrics.jsonl"
+            old = _WHOLE_LINE.finditer(lines.read_bytes() if lines.exists() else b"")
+            board = workdir / "tensorboard" / f"events.out.tfevents.{time.time():.6f}"
+            self._files = [
+                _Growing(lines, b"".join(line[0] for line in old if int(line[1]) <= steps.start)),
+                _Growing(board, events.opening(steps.start + 1)),
+            ]
         self._bar = tqdm.tqdm(
             initial=steps.start,
             total=steps.stop,
@@ -49,8 +50,11 @@ class Logs:
 
     def flush(self) -> None:
         """Call this before a checkpoint, so that a resumed run finds the logs up to it."""
-        if self._files:
-            self._files.flush()
+        for file in self._files:
+            file.upload()
+
+    def close(self) -> None:
+        self._bar.close()
 
     def _write(self, step: int) -> None:
         now, pending = time.perf_counter(), self._pending
@@ -60,56 +64,29 @@ class Logs:
         shown = ", ".join(f"{name} {value:.3g}" for name, value in means.items())
         self._bar.set_postfix_str(f"{rate:,.0f} images/s, {shown}", refresh=False)
         if self._files:
-            self._files.append(step, {**means, "images_per_second": rate})
-
-    def __enter__(self) -> "Logs":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._bar.close()
-        if self._files:
-            self._files.close()
+            (lines, board), values = self._files, {**means, "images_per_second": rate}
+            lines.append(json.dumps({"step": step, **values}).encode() + b"\n")
+            board.append(events.scalars(step, values))
 
 
-class _Files:
-    """The two log files. A bucket cannot append, so there they grow on disk and are uploaded."""
+class _Growing:
+    """A file to append to. A bucket cannot append, so there it grows in memory and is uploaded."""
 
-    def __init__(self, workdir: epath.Path, first_step: int):
-        self._workdir, self._flushed = workdir, time.monotonic()
-        self._resources = contextlib.ExitStack()
-        self._local = pathlib.Path(
-            self._resources.enter_context(tempfile.TemporaryDirectory(prefix="ruda-logs-"))
-            if files.is_remote(workdir)
-            else workdir
-        )
-        # A resumed run repeats the steps after its checkpoint; a killed one may end mid-line.
-        old = (workdir / _LINES).read_bytes() if (workdir / _LINES).exists() else b""
-        kept = [line[0] for line in _WHOLE_LINE.finditer(old) if int(line[1]) <= first_step]
-        with files.atomic(self._local / _LINES) as temporary:
-            temporary.write_bytes(b"".join(kept))
-        (self._local / _EVENTS).mkdir(exist_ok=True)
-        # Not SummaryWriter: on a full disk its thread dies, and the run then waits for it for ever.
-        self._events = EventsWriter(str(self._local / _EVENTS / "events"))
-        self._resources.callback(self._events.close)
-        self._add_event(first_step + 1, session_log=SessionLog(status=SessionLog.START))
+    def __init__(self, path: epath.Path, start: bytes):
+        self._path, self._content, self._uploaded = path, bytearray(start), time.monotonic()
+        with files.atomic(path) as temporary:
+            temporary.write_bytes(start)
 
-    def append(self, step: int, values: Mapping[str, float]) -> None:
-        with (self._local / _LINES).open("a") as lines:
-            lines.write(json.dumps({"step": step, **values}) + "\n")
-        for name, value in values.items():
-            self._add_event(step, summary=summary.scalar(name, value))
-        if time.monotonic() - self._flushed > _FLUSH_EVERY_S:
-            self.flush()
+    def append(self, data: bytes) -> None:
+        if not files.is_remote(self._path):
+            with open(self._path, "ab") as file:
+                file.write(data)
+            return
+        self._content += data
+        if time.monotonic() - self._uploaded > _UPLOAD_EVERY_S:
+            self.upload()
 
-    def flush(self) -> None:
-        self._events.flush()
-        if files.is_remote(self._workdir):
-            for file in [self._local / _LINES, *(self._local / _EVENTS).iterdir()]:
-                (self._workdir / file.relative_to(self._local)).write_bytes(file.read_bytes())
-        self._flushed = time.monotonic()
-
-    def close(self) -> None:
-        self._resources.close()
-
-    def _add_event(self, step: int, **content: object) -> None:
-        self._events.write_event(Event(wall_time=time.time(), step=step, **content))
+    def upload(self) -> None:
+        if files.is_remote(self._path):
+            self._path.write_bytes(bytes(self._content))
+            self._uploaded = time.monotonic()

@@ -7,17 +7,11 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ruda_jax.models.fast import Backend
-
 
 def all_devices() -> Mesh:
     """Every device of every host, each host's together so that it reads one run of the batch."""
     devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
     return Mesh(np.array(devices), ("batch",))
-
-
-def backend_for(mesh: Mesh, precision: str) -> Backend:
-    return Backend.default(precision, mesh.size)
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
@@ -47,7 +41,7 @@ def global_batch(local: Any, mesh: Mesh) -> Any:
 
 def from_leader(tree: Any) -> Any:
     """Host 0's arrays, on every host. The others pass any of the same shapes."""
-    return multihost_utils.broadcast_one_to_all(tree) if jax.process_count() > 1 else tree
+    return multihost_utils.broadcast_one_to_all(tree)
 
 
 def replicate(tree: Any, mesh: Mesh) -> Any:

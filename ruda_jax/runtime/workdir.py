@@ -1,91 +1,145 @@
-"""A work folder belongs to one run, and to one live process at a time."""
+"""A run's work folder. The leader alone touches it, and tells the other hosts what it holds."""
 
 import contextlib
-import json
+import dataclasses
+import logging
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import filelock
 from etils import epath
-from flax import traverse_util
-from ml_collections import ConfigDict
 
 from ruda_jax.errors import UserError
-from ruda_jax.io import files
-from ruda_jax.io.lease import Lease, in_use
-from ruda_jax.runtime import hosts
+from ruda_jax.io import files, folders
+from ruda_jax.io.folders import Record
+from ruda_jax.models import Model, Network, storage
+from ruda_jax.runtime import checkpoints, faults, hosts, sharding
 
-FORMAT_VERSION = 1
-_RESULTS = ("model", "checkpoints", "metrics.jsonl")
-# `model.json` marks a saved model, which would hide the `model` folder written inside it.
-_OTHER_FILES = ("run.json", "config.json", "report.json", "report.png", "model.json")
+logger = logging.getLogger(__name__)
 
-Check = Callable[[], None]
+FORMAT_VERSION = 2
+RUN, MODEL, PREPARED, CHECKPOINTS = "run.json", "model", "prepared", "checkpoints"
+_RESULTS = (MODEL, PREPARED, CHECKPOINTS, "metrics.jsonl", "steps-*")
+_NOTES = ("config.json", "report.json", "report.png")
+# What runs did before these settings existed.
+_BEFORE_VERSION_2: dict[str, Record] = {
+    "train": {"occlude": 0.0},
+    "adapt": {"refresh": 0.0, "filter": False, "guard": False},
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Workdir:
+    """A claimed folder. All hosts make the same calls, and get the leader's models.
+
+    Attributes:
+      start: the model that the run starts from.
+      continued_from: the lengths that the run had before it was given more steps.
+      check: raises if the hold has been lost, which can happen only in a bucket.
+    """
+
+    path: epath.Path
+    start: Model
+    continued_from: list[int]
+    check: Callable[[], None]
+
+    def load(self, name: str) -> Model | None:
+        if not hosts.gather(hosts.is_leader() and storage.exists(self.path / name))[0]:
+            return None
+        return self._shared(storage.load(self.path / name) if hosts.is_leader() else self.start)
+
+    def finished(self) -> Model | None:
+        if model := self.load(MODEL):
+            logger.info(f"This run has already finished: its model is {self.path / MODEL}.")
+        return model
+
+    def save(self, name: str, model: Model) -> Model:
+        if hosts.is_leader():
+            self.check()
+            storage.save(model, self.path / name)
+            logger.info(f"Wrote {self.path / name}.")
+        return self._shared(model)
+
+    def _shared(self, model: Model) -> Model:
+        history = tuple(hosts.gather(model.history)[0])
+        variables = sharding.from_leader(model.variables)
+        return dataclasses.replace(self.start, variables=variables, history=history)
 
 
 @contextlib.contextmanager
-def claim(workdir: epath.Path, run: dict[str, Any], config: ConfigDict) -> Iterator[Check]:
+def claim(path: epath.PathLike, run: Record, start: Model, config: Record) -> Iterator[Workdir]:
     """Holds the folder for `run`, which lists everything that decides the resulting weights.
 
-    Yields a function that raises if the hold has been lost, which can happen only in a bucket.
+    A folder whose run differs only in being shorter is continued. `config` is for the reader.
     """
-    run = json.loads(json.dumps(run))
-    hosts.require_agreement(_flat(run))
+    path = epath.Path(path if files.is_remote(path) else os.path.abspath(path))
+    hosts.require_agreement(run)
+    record = {"format_version": FORMAT_VERSION, **run}
+    advice = faults.advice(
+        memory=f"Use more devices, or lower --config.{run['action']}.batch_size or .views in "
+        "another --workdir. Any checkpoints are intact.",
+        disk=f"Make room for {path}, or lower --config.checkpoints_kept. Any checkpoints are "
+        "intact, and the same command resumes.",
+    )
     if not hosts.is_leader():
-        yield lambda: None
+        with advice:
+            yield Workdir(path, start, [], lambda: None)
         return
-    with _hold(workdir) as check:
-        stored = _stored_run(workdir)
-        if stored and any((workdir / name).exists() for name in _RESULTS):
-            _require_same_run(workdir, stored, run)
-        else:
-            files.write_json(workdir / "run.json", {"format_version": FORMAT_VERSION, **run})
-            files.write_json(workdir / "config.json", config.to_dict())
-        for leftover in workdir.glob("model/.partial-*"):  # Of a run killed at its very end.
-            leftover.unlink()
-        yield check
 
-
-@contextlib.contextmanager
-def _hold(workdir: epath.Path) -> Iterator[Check]:
-    if files.is_remote(workdir):
-        with Lease(workdir) as lease:
-            yield lease.check
-        return
-    workdir.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(workdir / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise in_use(workdir) from None
-    with lock:
-        yield lambda: None
-
-
-def _stored_run(workdir: epath.Path) -> dict[str, Any] | None:
-    """The folder's run, if it has one. Without one, it must hold nothing that a run would write."""
-    stored = files.read_json(workdir / "run.json") if (workdir / "run.json").exists() else None
-    if isinstance(stored, dict) and "action" in stored:
+    def reconcile(stored: Record, wanted: Record) -> Record:
+        stored = migrated(stored, path)
+        stored.pop("continued_from", None)
+        if stored["steps"] < wanted["steps"]:
+            stored |= {"steps": wanted["steps"], "epochs": wanted["epochs"]}
         return stored
-    for name in (*_RESULTS, *_OTHER_FILES):
-        if (workdir / name).exists():
+
+    # `model.json` marks a saved model, which would hide the `model` folder written inside it.
+    reserved = (*_NOTES, "model.json")
+    held = folders.claim(path / RUN, record, _RESULTS, reserved=reserved, reconcile=reconcile)
+    with advice, held as (earlier, check):
+        lengths = earlier.get("continued_from", []) if earlier else []
+        longer = earlier and earlier["steps"] < run["steps"]
+        if earlier and longer:
+            _set_aside(path, earlier["steps"])
+            lengths = [*lengths, earlier["steps"]]
+        if longer or not earlier:
+            files.write_json(path / "config.json", config)
+        if earlier and (longer or earlier["format_version"] < FORMAT_VERSION):
+            files.write_json(path / RUN, record | {"continued_from": lengths})
+        for name in MODEL, PREPARED:
+            for leftover in path.glob(f"{name}/.partial-*"):  # Of a run killed while saving.
+                leftover.unlink()
+        yield Workdir(path, start, lengths, check)
+
+
+def migrated(run: Record, path: epath.Path) -> Record:
+    """A stored `run.json` as this release would write it."""
+    version: Any = run.get("format_version")
+    if not isinstance(version, int) or run.get("action") not in _BEFORE_VERSION_2:
+        raise UserError(f"{path} already holds other results ({RUN}). Choose another --workdir.")
+    if version > FORMAT_VERSION:
+        raise UserError(f"{path} was written by a newer ruda_jax. Upgrade to resume it.")
+    if version == 1:
+        gone = ("anchor", "report", "degrade") if run["action"] == "adapt" else ()
+        run = _BEFORE_VERSION_2[run["action"]] | {n: x for n, x in run.items() if n not in gone}
+    network = dataclasses.asdict(Network.from_json(run["network"]))
+    return folders.as_json(run | {"format_version": FORMAT_VERSION, "network": network})
+
+
+def _set_aside(path: epath.Path, steps: int) -> None:
+    """Moves a finished run's results to `steps-N`. Killed at any point, it loses nothing."""
+    if storage.exists(path / MODEL):
+        if not (path / CHECKPOINTS / str(steps) / checkpoints.SEAL).exists():
             raise UserError(
-                f"{workdir} already holds other results ({name}). Choose another --workdir."
+                f"{path} has no checkpoint of its last step, so it cannot be continued. Start from "
+                f"its weights with --model={path} in another --workdir."
             )
-    return None
-
-
-def _require_same_run(workdir: epath.Path, stored: dict[str, Any], run: dict[str, Any]) -> None:
-    if stored.get("format_version", 1) > FORMAT_VERSION:
-        raise UserError(f"{workdir} was written by a newer ruda_jax. Upgrade to resume it.")
-    theirs = _flat(stored)
-    for name, value in _flat(run).items():
-        # A setting that the folder lacks came with a later release.
-        if theirs.get(name, value) != value:
-            raise UserError(
-                f"{workdir} holds a different run: its {name} is {theirs[name]!r}, not {value!r}. "
-                "Choose another --workdir."
-            )
-
-
-def _flat(run: dict[str, Any]) -> dict[str, Any]:
-    return traverse_util.flatten_dict(run, sep=".")
+        kept = path / f"steps-{steps}"
+        for file in [*(path / MODEL).iterdir(), *(path / name for name in _NOTES)]:
+            if file.is_file():
+                files.copy(file, kept / file.relative_to(path))
+        (path / MODEL / "model.json").unlink()  # First, so that no part passes for a model.
+        (path / MODEL).rmtree()
+        logger.info(f"Continuing the finished run. Its model is now {kept / MODEL}.")
+    for name in "report.json", "report.png":
+        (path / name).unlink(missing_ok=True)

@@ -2,14 +2,11 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
 import tqdm
-from jax.sharding import Mesh
 from jaxtyping import Float
 
 from ruda_jax.data import Dataset
@@ -17,7 +14,7 @@ from ruda_jax.data.batches import ordered_batches
 from ruda_jax.errors import UserError
 from ruda_jax.geometry import angle_difference
 from ruda_jax.metrics import angular_error
-from ruda_jax.models import Backend, Model, Network, storage
+from ruda_jax.models import Model, storage
 from ruda_jax.runtime import faults, hosts, sharding
 
 
@@ -70,34 +67,16 @@ def predict_each(model: Model, dataset: Dataset) -> Iterator[Float[np.ndarray, "
         weights, faces = storage.fingerprint(model)[:16], dataset.fingerprint
         hosts.require_agreement({"model": weights, "data": faces, "precision": model.precision})
     mesh = sharding.all_devices()
-    backend = sharding.backend_for(mesh, model.precision)
     batch_size = mesh.size * (32 if jax.default_backend() == "cpu" else 256)
-    step = make_predict_step(model.network, backend, mesh)
-    variables = sharding.replicate(model.variables, mesh)
     batches = ordered_batches(
         dataset.unlabelled(),
         batch_size,
         model.network.image_size,
         rows=sharding.host_rows(batch_size, mesh),
     )
-    queued: list[jax.Array] = []
     with contextlib.closing(batches):
-        for batch in batches:
-            queued.append(step(variables, sharding.global_batch(batch["image"], mesh)))
-            if len(queued) > 1:  # One batch behind, so that the device stays busy.
-                yield from np.asarray(queued.pop(0))
-    for last in queued:
-        yield from np.asarray(last)[: len(dataset) % batch_size or None]
-
-
-@functools.cache
-def make_predict_step(network: Network, backend: Backend, mesh: Mesh) -> Any:
-    """Returns the jitted `step(variables, images) -> gaze`."""
-    return backend.jit(
-        lambda variables, images: network.apply(variables, images, backend)[0],
-        in_shardings=(sharding.replicated(mesh), sharding.split(mesh)),
-        out_shardings=sharding.replicated(mesh),
-    )
+        for gaze in model.predict_batches((b["image"] for b in batches), len(dataset), mesh):
+            yield from gaze
 
 
 @jax.jit

@@ -23,9 +23,6 @@ def diagnose(predictions: ArrayLike, labels: ArrayLike) -> str | None:
     if len(labels) < _FEWEST_SAMPLES:
         return None
     faults = []
-    if np.abs(labels).max() > 1.01 * math.pi:
-        faults.append("they are in degrees")
-
     with np.errstate(all="ignore"):  # A constant column correlates with nothing.
         correlation = np.nan_to_num(np.corrcoef(labels.T, predictions.T)[:2, 2:])
     straight, crossed = np.diag(correlation), np.diag(correlation[:, ::-1])

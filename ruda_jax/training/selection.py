@@ -2,6 +2,7 @@
 
 import logging
 
+import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
@@ -28,6 +29,11 @@ def configured_dataset(config: ConfigDict, role: str) -> Dataset:
     if not dataset.labelled:
         raise UserError(f"--config.source needs gaze labels, and {dataset.path} has none.")
     return dataset
+
+
+def draw(faces: Dataset, count: int, seed: int) -> Dataset:
+    """Some of the faces at random, in their stored order."""
+    return faces.select(np.sort(np.random.default_rng(seed).permutation(len(faces))[:count]))
 
 
 def adaptation_ids(model: Model, dataset: Dataset) -> list[str]:

@@ -1,7 +1,10 @@
-"""The one training step. A `Method` supplies the loss; the step does all the rest."""
+"""The one training step. A `Method` supplies the loss; the step does all the rest.
+
+It knows a network only as a function, so the verbs and a user's own model share it.
+"""
 
 import dataclasses
-import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,14 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import struct
-from jax.sharding import Mesh
-from jaxtyping import Array, Float, UInt8
+from jax.sharding import NamedSharding
+from jaxtyping import Array, Float, Shaped
 
 from ruda_jax import rotation, rotation_products
-from ruda_jax.models.fast import Backend
-from ruda_jax.models.network import Network, Variables
-from ruda_jax.runtime import sharding
 
 # By name, `source` or `target`: `image`, and for labelled data `gaze` and perhaps `head_pose`.
 Batches = Mapping[str, Mapping[str, Array]]
@@ -25,44 +24,62 @@ Metrics = dict[str, Array]
 ROTATIONS = {"gather": rotation.rotated_views, "products": rotation_products.rotated_views}
 
 
-class TrainState(struct.PyTreeNode):
-    """Everything that a checkpoint holds. The position in the data follows from `step`.
+class TrainState(NamedTuple):
+    """Everything that a run needs to go on. All random draws follow from `seed` and `step`.
 
     Attributes:
-      params: `network`, and the method's own under `extra`.
-      teacher: the moving average of the network's parameters (Eq. 8), if the method has one.
-      seed: all random draws come from this and `step`.
+      params: the network's.
+      extra: the method's own parameters, if it has any.
+      average: the moving average of `params` (Eq. 8), if the method keeps one.
     """
 
-    step: Array
-    seed: Array
-    params: dict[str, Any]
+    step: Any
+    seed: Any
+    params: Any
     batch_stats: Any
-    teacher: Any
+    extra: Any
+    average: Any
     optimizer: optax.OptState
+
+    @property
+    def teacher(self) -> Any:
+        return self.params if self.average is None else self.average
+
+    @property
+    def trained(self) -> dict[str, Any]:
+        """What a method's optimiser updates."""
+        return {"network": self.params, "extra": self.extra}
 
 
 class Output(NamedTuple):
     """Predictions for `[B]` images or `[B, K]` views, and the statistics after seeing them."""
 
     gaze: Float[Array, "*views 2"]
-    features: Float[Array, "*views features"]
-    batch_stats: Any
+    features: Any = None  # Pooled, `[*views, F]`.
+    batch_stats: Any = None
+    cues: Any = None  # The head's pose and the eyes' opening, from a network that tells them.
 
 
 @dataclasses.dataclass(frozen=True)
 class Estimator:
-    """A network with its weights, as a loss sees it: the student or the teacher."""
+    """A network with its weights, as a loss sees it: the student or the teacher.
 
-    network: Network
-    variables: Variables
-    backend: Backend
-    mesh: Mesh
+    Attributes:
+      apply: `(variables, images[N, S, S, 3], train=, mask=) -> Output`.
+      variables: `params` and `batch_stats`.
+      sharding: how views are split over the devices.
+      multiple: views are padded to a multiple of this, and `mask` is false for the padding.
+    """
+
+    apply: Callable[..., Output]
+    variables: Any = None
     rotation: str = "gather"
+    sharding: NamedSharding | None = None
+    multiple: int = 1
 
     def __call__(
         self,
-        images: UInt8[Array, "B S S 3"],
+        images: Shaped[Array, "B S S 3"],
         thetas: Float[Array, "B K"] | None = None,
         *,
         train: bool = False,
@@ -72,24 +89,26 @@ class Estimator:
         With `train`, BatchNorm takes its statistics from all these views together.
         """
         shape = images.shape[:1] if thetas is None else thetas.shape
-        count = int(np.prod(shape))
+        count = math.prod(shape)
         # Views, not images, are split: 10 images do not divide among 8 devices, but 200 views do.
-        rows = np.arange(sharding.padded_size(count, self.mesh))
+        rows = np.arange(count + -count % self.multiple)
         view = self._split(jnp.asarray(np.minimum(rows, count - 1)))
         if thetas is None:
             views = images if len(rows) == count else images[view]
         else:
             views = ROTATIONS[self.rotation](images, view // thetas.shape[1], thetas.ravel()[view])
         mask = None if len(rows) == count else jnp.asarray(rows < count)
-        gaze, features, batch_stats = self.network.apply(
-            self.variables, self._split(views), self.backend, train=train, mask=mask
+        output = self.apply(self.variables, self._split(views), train=train, mask=mask)
+        each = jax.tree.map(
+            lambda x: x[:count].reshape(*shape, -1), output._replace(batch_stats=None)
         )
-        return Output(
-            gaze[:count].reshape(*shape, 2), features[:count].reshape(*shape, -1), batch_stats
-        )
+        return each._replace(batch_stats=output.batch_stats)
+
+    def holding(self, params: Any, batch_stats: Any) -> "Estimator":
+        return dataclasses.replace(self, variables={"params": params, "batch_stats": batch_stats})
 
     def _split(self, x: Array) -> Array:
-        return jax.lax.with_sharding_constraint(x, sharding.split(self.mesh))
+        return jax.lax.with_sharding_constraint(x, self.sharding) if self.sharding else x
 
 
 class Context(NamedTuple):
@@ -116,7 +135,7 @@ class Method:
 
     Attributes:
       loss: a pure function.
-      batch_sizes: the batches that it reads, by name.
+      batch_sizes: the batches that the loop reads for it, by name.
       optimizer: updates `{"network": ..., "extra": ...}`.
       ema: the teacher's momentum, alpha of Eq. 8. Without it, the teacher is the student.
       extra: makes parameters of the method's own, such as a discriminator's, from a key and the
@@ -132,63 +151,35 @@ class Method:
     code: str | None = None
 
 
-def initial_state(method: Method, variables: Variables, seed: int, mesh: Mesh) -> TrainState:
-    params = {"network": variables["params"], "extra": None}
-    if method.extra:
-        features = len(variables["params"]["head"]["kernel"])
-        params["extra"] = jax.jit(method.extra, static_argnums=1)(jax.random.key(seed), features)
-    state = TrainState(
-        step=np.int32(0),  # type: ignore[arg-type]
-        seed=np.uint32(seed),  # type: ignore[arg-type]
-        params=params,
-        batch_stats=variables["batch_stats"],
-        teacher=None if method.ema is None else variables["params"],
-        optimizer=jax.jit(method.optimizer.init)(params),
-    )
-    return sharding.replicate(state, mesh)
+def begin(
+    method: Method, params: Any, batch_stats: Any, seed: int, extra: Any = None
+) -> TrainState:
+    """The state before the first step. It holds the arrays that it is given, not copies."""
+    average = None if method.ema is None else params
+    state = TrainState(np.int32(0), np.uint32(seed), params, batch_stats, extra, average, ())
+    return state._replace(optimizer=method.optimizer.init(state.trained))
 
 
-@functools.lru_cache(maxsize=1)
-def make_step(
-    method: Method, network: Network, backend: Backend, mesh: Mesh, rotation: str = "gather"
-) -> Any:
-    """Returns the jitted `step(state, batches) -> (state, metrics)`, which consumes its state.
+def advance(
+    method: Method, estimator: Estimator, state: TrainState, batches: Batches
+) -> tuple[TrainState, Metrics]:
+    """One update of the weights that `state` holds, as a pure function."""
 
-    Batches may carry padding rows beyond the method's sizes, so that they split evenly.
-    """
-
-    def objective(params: Any, state: TrainState, batches: Batches) -> tuple[Array, Loss]:
-        def estimator(weights: Any) -> Estimator:
-            variables = {"params": weights, "batch_stats": state.batch_stats}
-            return Estimator(network, variables, backend, mesh, rotation)
-
-        teacher = state.params["network"] if state.teacher is None else state.teacher
+    def objective(trained: dict[str, Any]) -> tuple[Array, Loss]:
+        student = estimator.holding(trained["network"], state.batch_stats)
+        teacher = estimator.holding(state.teacher, state.batch_stats)
         key = jax.random.fold_in(jax.random.key(state.seed), state.step)
-        context = Context(
-            estimator(params["network"]), estimator(teacher), params["extra"], key, state.step
-        )
-        loss = method.loss(context, batches)
+        loss = method.loss(Context(student, teacher, trained["extra"], key, state.step), batches)
         return loss.value, loss
 
-    def step(state: TrainState, batches: Batches) -> tuple[TrainState, Metrics]:
-        batches = {
-            name: {feature: rows[:size] for feature, rows in batches[name].items()}
-            for name, size in method.batch_sizes.items()
-        }
-        gradients, loss = jax.grad(objective, has_aux=True)(state.params, state, batches)
-        updates, optimizer = method.optimizer.update(gradients, state.optimizer, state.params)
-        params = optax.apply_updates(state.params, updates)
-        state = state.replace(step=state.step + 1, params=params, optimizer=optimizer)
-        if loss.batch_stats is not None:
-            state = state.replace(batch_stats=loss.batch_stats)
-        if method.ema is not None:
-            teacher = optax.incremental_update(params["network"], state.teacher, 1 - method.ema)
-            state = state.replace(teacher=teacher)
-        return state, {"loss": loss.value, **loss.metrics}
-
-    return backend.jit(
-        step,
-        in_shardings=(sharding.replicated(mesh), sharding.split(mesh)),
-        out_shardings=sharding.replicated(mesh),
-        donate_argnums=0,
+    gradients, loss = jax.grad(objective, has_aux=True)(state.trained)
+    updates, optimizer = method.optimizer.update(gradients, state.optimizer, state.trained)
+    trained = optax.apply_updates(state.trained, updates)
+    params, average = trained["network"], state.average
+    if method.ema is not None:
+        average = optax.incremental_update(params, average, 1 - method.ema)
+    batch_stats = state.batch_stats if loss.batch_stats is None else loss.batch_stats
+    state = TrainState(
+        state.step + 1, state.seed, params, batch_stats, trained["extra"], average, optimizer
     )
+    return state, {"loss": loss.value, **loss.metrics}

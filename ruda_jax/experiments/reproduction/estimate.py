@@ -1,5 +1,6 @@
 """A study's plan as text, with times scaled from a few real steps on these devices."""
 
+import dataclasses
 import datetime
 import functools
 import itertools
@@ -13,9 +14,9 @@ from ml_collections import ConfigDict, FrozenConfigDict
 
 from ruda_jax.experiments.reproduction.plan import Run, Study
 from ruda_jax.experiments.reproduction.tables import SPREAD, Table
-from ruda_jax.models import Network
+from ruda_jax.models import Backend, Network
 from ruda_jax.runtime import faults, sharding
-from ruda_jax.training import methods, phases, step
+from ruda_jax.training import compiled, methods
 
 _FORWARD = 1 / 3  # Of a pass forward and back.
 _OVERHEAD_S = 1.0  # Loading, checkpointing and saving.
@@ -34,7 +35,7 @@ def describe(study: Study, wanted: Sequence[Table]) -> str:
     runs, measure = study.runs(wanted), functools.cache(_measure)
     seconds: dict[Run, float] = {}
     for (_, model, *_), alike in itertools.groupby((r for r in runs if not r.finished), _program):
-        speed = measure(model, FrozenConfigDict(study.config))
+        speed = measure(model, FrozenConfigDict(study.config.train), study.config.precision)
         for index, run in enumerate(alike):
             compiles = index == 0 and run.action not in ("evaluate", SPREAD)
             seconds[run] = _OVERHEAD_S + passes(run) * speed.each_pass + compiles * speed.compiling
@@ -58,11 +59,11 @@ def passes(run: Run) -> float:
     if run.action == "train":
         train = run.config.train
         views = 1 + train.views * (train.method == "rat")
-        return phases.step_count(train, len(run.task.source.faces)) * train.batch_size * views
+        return methods.step_count(train, len(run.task.source.faces)) * train.batch_size * views
     adapt = run.config.adapt
     if run.action == SPREAD:
         return adapt.images * adapt.views * _FORWARD
-    steps = 0 if run.action == "evaluate" else phases.step_count(adapt, adapt.images)
+    steps = 0 if run.action == "evaluate" else methods.step_count(adapt, adapt.images)
     images = sum(run.factory(adapt, 1).batch_sizes.values()) if run.factory else adapt.batch_size
     views = adapt.views * (1 + _FORWARD) if adapt.method == "cgda" else 1
     return steps * images * views + len(run.task.target.faces) * _FORWARD
@@ -75,23 +76,23 @@ def _program(run: Run) -> tuple[str, FrozenConfigDict, FrozenConfigDict]:
 
 
 @faults.advice(memory="Use more devices, or lower --config.train.batch_size.")
-def _measure(model: ConfigDict, config: ConfigDict) -> Speed:
+def _measure(model: ConfigDict, train: ConfigDict, precision: str) -> Speed:
     """Times a supervised step on as many blank faces as RAT has views."""
     network, mesh = (
         Network(model.architecture, model.width, model.image_size),
         sharding.all_devices(),
     )
-    count = config.train.batch_size * (1 + config.train.views)
+    count = train.batch_size * (1 + train.views)
     if jax.default_backend() == "cpu":
         count = min(count, _MOST_ON_CPU)
-    method = methods.supervised(ConfigDict({**config.train, "batch_size": count}), 1000)
+    method = dataclasses.replace(methods.supervised(train, 1000), batch_sizes={"source": count})
     zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), network.shapes())
-    state = step.initial_state(method, zeros, 0, mesh)
+    state = sharding.replicate(compiled.initial_state(method, network, zeros, 0), mesh)
     rows = sharding.padded_size(count, mesh)
     images = np.zeros((rows, model.image_size, model.image_size, 3), np.uint8)
     faces = {"image": images, "gaze": np.zeros((rows, 2), np.float32)}
     batches = sharding.global_batch({"source": faces}, mesh)
-    advance = step.make_step(method, network, sharding.backend_for(mesh, config.precision), mesh)
+    advance = compiled.make_step(method, network, Backend.default(precision, mesh.size), mesh)
     times: list[float] = []
     while sum(times[1:]) < _TIMED_S:
         start = time.perf_counter()

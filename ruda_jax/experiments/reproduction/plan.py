@@ -2,21 +2,18 @@
 
 import copy
 import dataclasses
-import json
 import pathlib
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from etils import epath
 from ml_collections import ConfigDict
 
-from ruda_jax.errors import UserError
 from ruda_jax.experiments import comparisons
 from ruda_jax.experiments.reproduction import recipe, tables, tasks
 from ruda_jax.experiments.reproduction.tables import Changes, Row, Table
 from ruda_jax.experiments.reproduction.tasks import Task
-from ruda_jax.io import files
+from ruda_jax.io import files, folders
 from ruda_jax.training.methods import MethodFactory
 
 _RECORD, _RUNS = "reproduce.json", "runs"
@@ -123,7 +120,8 @@ def open_study(
     """
     workdir, config = epath.Path(workdir), recipe.at_size_of(config)
     methods = comparisons.METHODS | {file: comparisons.find(file) for file in own_methods}
-    _pin(workdir, "settings", recipe.size(config))
+    record = {"settings": recipe.size(config)}
+    _pin(workdir, record)  # Before any rendering.
     left_out: list[str] = []
     if config.source or config.target:
         pairs = [tasks.configured(config)]
@@ -136,24 +134,20 @@ def open_study(
         for task in pairs
         for role, side in (("source", task.source), ("target", task.target))
     }
-    _pin(workdir, "datasets", fingerprints)
+    _pin(workdir, record | {"datasets": fingerprints})
     every_table = tables.tables(config, own_methods)
     return Study(workdir, config, pairs, left_out, seeds, methods, every_table)
 
 
-def _pin(workdir: epath.Path, section: str, values: dict[str, Any]) -> None:
+def _pin(workdir: epath.Path, record: folders.Record) -> None:
     """Once a run has started, values may be added, but neither changed nor dropped."""
-    file, started = workdir / _RECORD, (workdir / _RUNS).exists()
-    if not file.exists() and (started or (workdir.exists() and any(workdir.glob("report.*")))):
-        raise UserError(f"{workdir} already holds other results. Choose another --workdir.")
-    record, values = files.read_json(file) if file.exists() else {}, json.loads(json.dumps(values))
-    for name, stored in record.get(section, {}).items():
-        if started and values.get(name) != stored:
-            raise UserError(
-                f"{workdir} holds tables of other {section}: its {name} is {stored!r}, not "
-                f"{values.get(name)!r}. Choose another --workdir."
-            )
-    files.write_json(file, record | {section: values})
+
+    def added(stored: folders.Record, wanted: folders.Record) -> folders.Record:
+        return {section: values | stored.get(section, {}) for section, values in wanted.items()}
+
+    file = workdir / _RECORD
+    with folders.claim(file, record, [_RUNS], reserved=["report.*"], reconcile=added) as held:
+        files.write_json(file, (held.earlier or {}) | record)
 
 
 def _change(section: ConfigDict, changes: Changes) -> str:

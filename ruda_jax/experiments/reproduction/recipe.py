@@ -3,10 +3,10 @@
 import logging
 from typing import Any
 
-from flax import traverse_util
 from ml_collections import ConfigDict
 
 from ruda_jax import configs
+from ruda_jax.settings import flatten
 
 logger = logging.getLogger(__name__)
 
@@ -23,10 +23,12 @@ _SIZE = (
 
 def at_size_of(config: ConfigDict) -> ConfigDict:
     """The `paper` config, with the size fields and the top-level fields of `config`."""
-    result, given = configs.load("paper"), _flat(config)
-    taken = (name for name in _flat(result) if name in _SIZE or "." not in name)
+    result, given = configs.load("paper"), flatten(config.to_dict())
+    taken = (name for name in flatten(result.to_dict()) if name in _SIZE or "." not in name)
     result.update_from_flattened_dict({name: given[name] for name in taken})
-    if unused := [name for name, value in _flat(result).items() if given[name] != value]:
+    if unused := [
+        name for name, value in flatten(result.to_dict()).items() if given[name] != value
+    ]:
         logger.info(f"The tables use the paper's {', '.join(unused)}, not this config's.")
     result.adapt.report = False  # It changes no weight, and here labels judge the result.
     return result
@@ -34,7 +36,7 @@ def at_size_of(config: ConfigDict) -> ConfigDict:
 
 def size(config: ConfigDict) -> dict[str, Any]:
     """The fields that `at_size_of` takes, and that change the results."""
-    return {name: value for name, value in _flat(config).items() if name in _SIZE}
+    return {name: value for name, value in flatten(config.to_dict()).items() if name in _SIZE}
 
 
 def departures(config: ConfigDict) -> dict[str, Any]:
@@ -50,7 +52,3 @@ def resnet50(model: ConfigDict) -> dict[str, Any]:
         return {"architecture": "resnet50", "width": 64, "weights": "imagenet"}
     width = model.width if model.architecture == "resnet18" else max(model.width // 2, 1)
     return {"architecture": "resnet50", "width": width}
-
-
-def _flat(config: ConfigDict) -> dict[str, Any]:
-    return traverse_util.flatten_dict(config.to_dict(), sep=".")

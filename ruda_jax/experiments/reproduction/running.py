@@ -9,17 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from ruda_jax import training
 from ruda_jax.data import Dataset
 from ruda_jax.errors import UserError
 from ruda_jax.experiments.reproduction import recipe, report
 from ruda_jax.experiments.reproduction.plan import Run, Study
 from ruda_jax.experiments.reproduction.tables import FINE_TUNE, SPREAD, Table
 from ruda_jax.io import files
-from ruda_jax.io.resize import resize_face
-from ruda_jax.metrics import rotation_spread
 from ruda_jax.models import Model, storage
-from ruda_jax.rotation import rotate_images
-from ruda_jax.training import evaluation, phases
+from ruda_jax.training import evaluation, methods, selection, spread
 from ruda_jax.training.label_check import diagnose
 
 logger = logging.getLogger(__name__)
@@ -58,7 +56,7 @@ def run_tables(study: Study, wanted: Sequence[Table]) -> None:
 def _perform(run: Run) -> None:
     wall, cpu = time.perf_counter(), time.process_time()
     if run.start is None:
-        phases.train(run.config, run.folder)
+        training.train(run.config, run.folder)
         result = {}
     else:
         model = storage.load(run.start.folder, run.config.precision)
@@ -80,7 +78,7 @@ def _evaluate(run: Run, model: Model, seen: Dataset | None = None) -> Result:
 
 
 def _adapt(run: Run, model: Model) -> Result:
-    return _evaluate(run, phases.adapt(run.config, run.folder, model, run.factory), _drawn(run))
+    return _evaluate(run, training.adapt(run.config, run.folder, model, run.factory), _drawn(run))
 
 
 def _fine_tune(run: Run, model: Model) -> Result:
@@ -90,8 +88,8 @@ def _fine_tune(run: Run, model: Model) -> Result:
         temporary.write_text("\n".join(faces.ids) + "\n")
     config.update(run.task.target.as_role("source"), source_ids=f"@{listing}")
     config.train.update({name: config.adapt[name] for name in recipe.PHASE_SIZE})
-    config.train.steps = phases.step_count(config.adapt, len(faces))
-    return _evaluate(run, phases.train(config, run.folder, model), faces)
+    config.train.steps = methods.step_count(config.adapt, len(faces))
+    return _evaluate(run, training.train(config, run.folder, model), faces)
 
 
 def _spread(run: Run, model: Model) -> Result:
@@ -99,16 +97,15 @@ def _spread(run: Run, model: Model) -> Result:
     faces, settings = _drawn(run), run.config.adapt
     limit, rng = math.radians(settings.max_angle_deg), np.random.default_rng(run.config.seed)
     thetas = rng.uniform(-limit, limit, (len(faces), settings.views))
-    gaze = []
-    for index, angles in enumerate(thetas):
-        face = resize_face(faces[index]["image"], model.network.image_size)
-        views = np.asarray(rotate_images(face[None], angles[None]))[0]
-        gaze.append(model.predict(views.round().astype(np.uint8), batch_size=len(views)))
-    return {"degrees": float(rotation_spread(np.stack(gaze), thetas).mean()), "faces": len(faces)}
+    images = [faces[index]["image"] for index in range(len(faces))]
+    _, degrees = spread.over_views(model, images, thetas)
+    return {"degrees": float(degrees.mean()), "faces": len(faces)}
 
 
 def _drawn(run: Run) -> Dataset:
-    return phases.draw(run.task.target.faces.unlabelled(), run.config)
+    return selection.draw(
+        run.task.target.faces.unlabelled(), run.config.adapt.images, run.config.seed
+    )
 
 
 _ON_TARGET: dict[str, Callable[[Run, Model], Result]] = {

@@ -1,0 +1,50 @@
+"""How well a model agrees with itself over turned and mirrored views of a face (Eq. 1)."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+from numpy.typing import ArrayLike
+
+from ruda_jax.augmentation import mirror_images
+from ruda_jax.geometry import mirror_gaze
+from ruda_jax.io.resize import resize_face
+from ruda_jax.metrics import rotation_spread
+from ruda_jax.models import Model
+from ruda_jax.rotation import rotate_images
+
+
+def over_views(
+    model: Model,
+    faces: Sequence[np.ndarray],
+    thetas: ArrayLike,
+    mirrored: ArrayLike = False,
+    batch_size: int | None = None,
+) -> tuple[Float[np.ndarray, "N K 2"], Float[np.ndarray, " N"]]:
+    """Each view's gaze in radians, and each face's `rotation_spread` in degrees.
+
+    Args:
+      faces: uint8 RGB squares.
+      thetas: `[K]` or `[N, K]` radians.
+      mirrored: `[K]`, the views to flip once they are turned.
+    """
+    angles = np.broadcast_to(np.float32(thetas), (len(faces), np.shape(thetas)[-1]))
+    flips, size = np.broadcast_to(mirrored, angles.shape[1]), model.network.image_size
+    # Face by face, so that the number of faces never causes a compilation.
+    views = [_views(resize_face(f, size), a, flips) for f, a in zip(faces, angles, strict=True)]
+    gaze = model.predict(np.concatenate(views), batch_size).reshape(*angles.shape, 2)
+    spread = [_spread(g, a, flips) for g, a in zip(gaze, angles, strict=True)]
+    return gaze, np.array(spread)
+
+
+@jax.jit
+def _views(face: UInt8[Array, "S S 3"], thetas: Array, flips: Array) -> UInt8[Array, "K S S 3"]:
+    turned = jnp.rint(rotate_images(face[None], thetas[None])[0]).astype(jnp.uint8)
+    return mirror_images(turned, flips)
+
+
+@jax.jit
+def _spread(gaze: Float[Array, "K 2"], thetas: Array, flips: Array) -> Array:
+    return rotation_spread(mirror_gaze(gaze, flips)[None], thetas[None])[0]
