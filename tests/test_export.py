@@ -1,4 +1,4 @@
-"""ONNX export. It runs in this process, since jax2onnx takes seconds to load."""
+"""ONNX export."""
 
 import dataclasses
 import functools
@@ -7,9 +7,11 @@ import json
 import runpy
 import sys
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from absl import flags
+from flax import linen as nn
 from random_weights import random_faces, random_model
 
 from ruda_jax import models
@@ -22,8 +24,26 @@ NETWORK = models.Network("resnet8", width=4, image_size=16)
 BINNED = dataclasses.replace(NETWORK, bins=Bins(28, first_deg=-42.0, step_deg=3.0))
 
 
+class Assorted(nn.Module):
+    """The layers that Flax users reach for."""
+
+    @nn.compact
+    def __call__(self, x, train, mask):
+        x = nn.BatchNorm(not train)(nn.Conv(8, (4, 4), strides=2)(x))
+        x = nn.Conv(8, (3, 3), feature_group_count=8, kernel_dilation=2)(nn.hard_swish(x))
+        x = nn.GroupNorm(2)(nn.avg_pool(nn.silu(x), (3, 3), padding="SAME"))
+        x = nn.max_pool(jnp.pad(nn.elu(x), ((0, 0), (1, 0), (0, 1), (0, 0))), (2, 2), (2, 2))
+        x = jnp.concatenate([jnp.ones((len(x), 1, 8)), x.reshape(len(x), -1, 8)], axis=1)
+        x += nn.MultiHeadDotProductAttention(2)(nn.LayerNorm()(x))
+        x = nn.Dropout(0.5, deterministic=not train)(nn.gelu(nn.Dense(8)(nn.RMSNorm()(x))))
+        return nn.softplus(x[:, 0]) + x[:, 1::2].max(1)
+
+
+models.add_backbone("assorted", lambda width, backend: Assorted())
+
+
 def needs_extra(test):
-    missing = not importlib.util.find_spec("jax2onnx")
+    missing = not importlib.util.find_spec("onnxruntime")
     return pytest.mark.peers(pytest.mark.skipif(missing, reason="no onnx extra")(test))
 
 
@@ -34,6 +54,12 @@ def needs_extra(test):
         pytest.param(NETWORK, id="angles"),
         pytest.param(BINNED, id="bins"),
         pytest.param(models.Network("resnet50", 4, 37), id="bottlenecks at an odd size"),
+        pytest.param(models.Network("vit_2_3_8", 4, 35, window=(0.2, 0.7, 0, 1)), id="vit"),
+        pytest.param(
+            dataclasses.replace(NETWORK, hidden=(9, 5), activation="leaky_relu", vector=True),
+            id="an MLP to a vector",
+        ),
+        pytest.param(models.Network("assorted", 4, 16), id="a backbone of the user's"),
     ],
 )
 def test_onnx_runtime_predicts_as_jax_does(tmp_path, network):
@@ -74,6 +100,18 @@ def test_a_wrong_conversion_leaves_no_file(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+@needs_extra
+def test_a_step_with_no_translation_is_named(tmp_path):
+    class Sorting(nn.Module):
+        def __call__(self, x, train, mask):
+            return jnp.sort(x)
+
+    models.add_backbone("sorting", lambda width, backend: Sorting())
+    with pytest.raises(UserError, match="`sort`"):
+        models.export_onnx(random_model(models.Network("sorting", 1, 16)), tmp_path / "gaze.onnx")
+    assert not list(tmp_path.iterdir())
+
+
 def test_nothing_is_overwritten(tmp_path):
     (tmp_path / "gaze.onnx").write_text("mine")
     model = random_model(NETWORK)
@@ -85,7 +123,7 @@ def test_nothing_is_overwritten(tmp_path):
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "jax2onnx", None)
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(UserError, match="`onnx` extra"):
         models.export_onnx(random_model(NETWORK), tmp_path / "gaze.onnx")
 

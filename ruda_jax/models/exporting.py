@@ -1,4 +1,4 @@
-"""Writes a model as ONNX, through jax2onnx, once ONNX Runtime has agreed with JAX on it."""
+"""Writes a model as ONNX, once ONNX Runtime has agreed with JAX on it."""
 
 import dataclasses
 import importlib.util
@@ -22,7 +22,7 @@ from ruda_jax.models.model import Model
 if TYPE_CHECKING:
     import onnx
 
-OPSET = 18
+_MOST_BYTES = 2**31  # Of a protocol buffer.
 TOLERANCE_DEG = 0.01
 _INPUT, _OUTPUT = "faces", "gaze"
 
@@ -30,20 +30,20 @@ _INPUT, _OUTPUT = "faces", "gaze"
 def export_onnx(model: Model, path: epath.PathLike) -> float:
     """Writes one file that takes uint8 RGB `faces [batch, S, S, 3]` to `gaze [batch, 2]`.
 
-    jax2onnx patches JAX while it converts, so no other thread should be using JAX.
-
     Returns:
       The largest difference between ONNX Runtime and JAX on test images, in degrees.
     """
     if epath.Path(path).is_dir():
         raise UserError(f"{path} is a folder. Name a file, such as gaze.onnx.")
     files.refuse_existing(path)
-    for package in ("jax2onnx", "onnx", "onnxruntime"):
+    for package in ("onnx", "onnxruntime"):
         if importlib.util.find_spec(package) is None:
             raise UserError(
                 f"export needs {package}. Install ruda_jax with its `onnx` extra, "
-                "or run `pip install jax2onnx`."
+                "or run `pip install onnx onnxruntime`."
             )
+    if sum(leaf.nbytes for leaf in jax.tree.leaves(model.variables)) >= _MOST_BYTES:
+        raise UserError("its weights exceed the 2 GB of one ONNX file. Export a smaller model.")
     with files.atomic(path) as temporary:
         exported = _simplified(_convert(model))
         for key, value in _conventions(model).items():
@@ -53,25 +53,20 @@ def export_onnx(model: Model, path: epath.PathLike) -> float:
         if not difference <= TOLERANCE_DEG:
             raise UserError(
                 f"ONNX Runtime differs from JAX by {difference:.3g} degrees, over the limit of "
-                f"{TOLERANCE_DEG}, so {path} was not written. Try another release of jax2onnx."
+                f"{TOLERANCE_DEG}, so {path} was not written."
             )
     return difference
 
 
 def _convert(model: Model) -> "onnx.ModelProto":
-    import jax2onnx
+    from ruda_jax.models import onnx_graph
 
     def gaze(faces: Array) -> Array:
         return model.network.apply(model.variables, faces, Backend())[0]
 
     size = model.network.image_size
-    return jax2onnx.to_onnx(
-        gaze,
-        [jax.ShapeDtypeStruct(("batch", size, size, 3), np.uint8)],
-        model_name="ruda_jax",
-        opset=OPSET,
-        input_names=[_INPUT],
-        output_names=[_OUTPUT],
+    return onnx_graph.convert(
+        gaze, jax.ShapeDtypeStruct((size, size, 3), np.uint8), (_INPUT, _OUTPUT)
     )
 
 
@@ -81,6 +76,7 @@ def _simplified(exported: "onnx.ModelProto") -> "onnx.ModelProto":
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # Errors only: it would list each constant that it drops.
     # The basic level uses standard operators only.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     with tempfile.TemporaryDirectory() as folder:
@@ -90,7 +86,7 @@ def _simplified(exported: "onnx.ModelProto") -> "onnx.ModelProto":
         )
         simplified = onnx.load(options.optimized_model_filepath)
     del simplified.opset_import[:]  # It lists all of ONNX Runtime's own domains, used or not.
-    simplified.opset_import.add(domain="", version=OPSET)
+    simplified.opset_import.extend(exported.opset_import)
     return simplified
 
 

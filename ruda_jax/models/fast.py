@@ -88,9 +88,7 @@ def convolve_and_pool(images: Array, kernel: Array, backend: Backend) -> tuple[A
     count, height, width, channels = images.shape
     if backend.platform == "plain" or height % 4 or width % 4:
         full = convolve(images, kernel, 2, backend)
-        # Padded here, since the ONNX converter drops a pool's own padding.
-        padded = jnp.pad(full, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=-np.inf)
-        return full, nn.max_pool(padded, window_shape=(3, 3), strides=(2, 2))
+        return full, nn.max_pool(full, (3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
     blocks = images.astype(backend.dtype).reshape(count, height // 4, 4, width // 4, 4 * channels)
     blocks = blocks.swapaxes(2, 3).reshape(count, height // 4, width // 4, -1)
     shifted = [

@@ -203,7 +203,7 @@ class Network:
         maps, variables = module.init_with_output(key, images, train=False, mask=None)
         if others := variables.keys() - {"params", "batch_stats"}:
             raise ValueError(f"its variables must be params or batch_stats, not {min(others)}")
-        return _pooled(maps), {"batch_stats": {}, **variables}
+        return _pooled(maps), {"params": {}, "batch_stats": {}, **variables}
 
 
 def _pooled(maps: Float[Array, "N *places features"]) -> Float[Array, "N features"]:
