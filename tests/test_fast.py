@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from flax import linen as nn
 
-from ruda_jax.models.fast import Backend, convolve
+from ruda_jax.models.fast import Backend, convolve, convolve_and_pool
 from ruda_jax.models.layers import ConvNorm
 
 RNG = np.random.default_rng(0)
@@ -122,3 +122,22 @@ def test_masked_images_leave_the_statistics_alone():
         params,
         normal(5, 8, 8, 3),
     )
+
+
+def test_forward_mode_over_reverse_mode_equals_the_textbook_forms():
+    """The stem, Winograd's tiles and a strided convolution, as a Hessian-vector product."""
+    inputs = normal(2, 32, 32, 3), normal(7, 7, 3, 4), normal(3, 3, 4, 4)
+    tangents = tuple(normal(*x.shape) for x in inputs)
+
+    def derivatives(backend):
+        def total(inputs):
+            images, stem, kernel = inputs
+            x = convolve(convolve_and_pool(images, stem, backend)[1], kernel, 1, backend)
+            return jnp.mean(convolve(x, kernel, 2, backend) ** 2)
+
+        return jax.tree.leaves(jax.jvp(jax.value_and_grad(total), (inputs,), (tangents,))[1])
+
+    with jax.default_matmul_precision("highest"):
+        ours, theirs = jax.jit(lambda: (derivatives(Backend("cpu")), derivatives(Backend())))()
+    for a, b in zip(ours, theirs, strict=True):
+        assert np.linalg.norm(a - b) <= 1e-4 * np.linalg.norm(b)

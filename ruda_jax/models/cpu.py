@@ -6,6 +6,7 @@ Arrays are NHWC, kernels are `[3, 3, C, O]`, and the padding is one pixel.
 import functools
 import itertools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,15 +29,32 @@ _KERNEL, _INPUT, _OUTPUT = (
 )
 
 
+def with_gradient(
+    forward: Callable[..., tuple[Array, Any]], backward: Callable[[Any, Array], tuple[Array, ...]]
+) -> Callable[..., Array]:
+    """As `jax.custom_vjp`, but forward mode works too.
+
+    The tangent is the transpose of `backward`, and reverse mode transposes that back again.
+    """
+    function = jax.custom_jvp(lambda *arguments: forward(*arguments)[0])
+
+    @function.defjvp
+    def _(arguments: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+        output, saved = forward(*arguments)
+        transposed = jax.linear_transpose(lambda gradient: backward(saved, gradient), output)
+        return output, transposed(tangents)[0]
+
+    return function
+
+
 def tile_count(x: Array) -> int:
     """How many rows the matrix products of `winograd` have."""
     return len(x) * -(-x.shape[1] // _TILE) * -(-x.shape[2] // _TILE)
 
 
-@jax.custom_vjp
 def winograd(x: Array, kernel: Array) -> Array:
     """Stride 1 by F(4x4, 3x3) of Lavin and Gray (2016), with a quarter of the multiplications."""
-    return _winograd_forward(x, kernel)[0]
+    return with_gradient(_winograd_forward, _winograd_backward)(x, kernel)
 
 
 def _winograd_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -49,20 +67,17 @@ def _winograd_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Arr
     inputs, kernel = saved
     outputs = _transform(_OUTPUT.T, _patches(gradient, _TILE, margin=0))
     kernel_gradient = _transform(_KERNEL.T, jnp.einsum("ptc,pto->pco", inputs, outputs))
-    input_gradient = winograd(gradient, kernel[::-1, ::-1].swapaxes(2, 3))
+    input_gradient = _winograd_forward(gradient, kernel[::-1, ::-1].swapaxes(2, 3))[0]
     return input_gradient, kernel_gradient.reshape(kernel.shape)
 
 
-winograd.defvjp(_winograd_forward, _winograd_backward)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def direct(x: Array, kernel: Array, stride: int) -> Array:
     """One matrix product over each output's 3x3 patch, at any stride."""
-    return _direct_forward(x, kernel, stride)[0]
+    passes = (functools.partial(one, stride) for one in (_direct_forward, _direct_backward))
+    return with_gradient(*passes)(x, kernel)
 
 
-def _direct_forward(x: Array, kernel: Array, stride: int) -> tuple[Array, tuple[Array, ...]]:
+def _direct_forward(stride: int, x: Array, kernel: Array) -> tuple[Array, tuple[Array, ...]]:
     patches = _gather(x, stride, side=3, margin=1, patch_first=True)
     patches = patches.reshape(len(x), -(-x.shape[1] // stride), -(-x.shape[2] // stride), -1)
     return patches @ kernel.reshape(-1, kernel.shape[-1]), (x, patches, kernel)
@@ -80,9 +95,6 @@ def _direct_backward(stride: int, saved: tuple[Array, ...], gradient: Array) -> 
 
     (input_gradient,) = jax.linear_transpose(native, x)(gradient)
     return input_gradient, kernel_gradient.reshape(kernel.shape)
-
-
-direct.defvjp(_direct_forward, _direct_backward)
 
 
 def by_taps(x: Array, kernel: Array, stride: int) -> Array:
@@ -103,15 +115,13 @@ def _taps(size: int, stride: int) -> Iterator[tuple[slice, tuple[int, int]]]:
         yield slice(offset + before * stride, read[-1] + 1, stride), (before, after)
 
 
-@jax.custom_vjp
+@jax.custom_jvp
 def with_own_gradient(x: Array) -> Array:
     """The identity, with its gradient stored before anything reshapes it."""
     return x
 
 
-with_own_gradient.defvjp(
-    lambda x: (x, None), lambda _, gradient: (_unfused(lambda x: x, gradient),)
-)
+with_own_gradient.defjvps(lambda tangent, *_: _unfused(lambda x: x, tangent))
 
 
 def _unfused(function: Callable[..., Array], *arguments: Array) -> Array:

@@ -103,10 +103,9 @@ def convolve_and_pool(images: Array, kernel: Array, backend: Backend) -> tuple[A
     return full, _pool_blocks(full)
 
 
-@jax.custom_vjp
 def _pool_blocks(blocks: Array) -> Array:
     """Max-pools a map that is stored as `[N, H, W, 4, C]` blocks of 2x2 pixels."""
-    return _pool_forward(blocks)[0]
+    return cpu.with_gradient(_pool_forward, _pool_backward)(blocks)
 
 
 def _pool_forward(blocks: Array) -> tuple[Array, Array]:
@@ -129,9 +128,6 @@ def _pool_backward(winner: Array, gradient: Array) -> tuple[Array]:
         won = _shift(winner, -down, -right, fill=-2)[..., None, :] == place
         total += jnp.where(won, _shift(gradient, -down, -right, fill=0)[..., None, :], 0)
     return (total,)
-
-
-_pool_blocks.defvjp(_pool_forward, _pool_backward)
 
 
 def _shift(x: Array, down: int, right: int, fill: float) -> Array:
