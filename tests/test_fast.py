@@ -12,6 +12,12 @@ from ruda_jax.models.layers import ConvNorm
 RNG = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def reseeded():
+    """So that a test's numbers do not depend on which ran before it."""
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def normal(*shape):
     return RNG.standard_normal(shape, dtype=np.float32)
 

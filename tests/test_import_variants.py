@@ -1,6 +1,7 @@
 """Small PyTorch networks as people write them, each beside its import."""
 
 import cv2
+import jax
 import numpy as np
 import pytest
 from random_weights import random_faces, torchvision_input, torchvision_resnet
@@ -9,6 +10,7 @@ from ruda_jax import models
 from ruda_jax.crop import XGAZE_CROP, Crop
 from ruda_jax.errors import UserError
 from ruda_jax.io import hub
+from ruda_jax.models import pretrained
 
 pytestmark = pytest.mark.peers
 torch = pytest.importorskip("torch")
@@ -211,3 +213,17 @@ def test_a_torchscript_program_is_named(tmp_path):
     torch.jit.trace(nn.Linear(2, 2), torch.zeros(2)).save(tmp_path / "a.pt")
     with pytest.raises(UserError, match="TorchScript"):
         models.import_weights(tmp_path / "a.pt")
+
+
+def test_a_new_vit_starts_from_imagenet_at_any_size():
+    try:
+        file = pretrained.imagenet_file(models.Network("vit_ti16"))
+    except UserError as error:
+        pytest.skip(str(error))
+    theirs = vit(embed_dim=192, num_heads=3)
+    theirs.load_state_dict(pytest.importorskip("safetensors.torch").load_file(file))
+    theirs.set_input_size(img_size=(16, 32))  # timm resizes positions by the same cubic.
+    model = models.new("vit_ti16", image_size=32, window=(0, 0.5, 0, 1))
+    apply = jax.jit(model.network.apply)
+    expected = theirs.eval().forward_features(PIXELS[:, :, :16])[:, 0]
+    np.testing.assert_allclose(apply(model.variables, FACES)[1], expected, atol=1e-3)

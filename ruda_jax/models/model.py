@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -17,13 +17,6 @@ from ruda_jax.models.fast import Backend
 from ruda_jax.models.network import Network, Variables
 
 PRECISIONS = ("auto", "float32", "bfloat16")
-
-# What to compute from a batch of images: arrays with one row for each.
-Read = Callable[[Network, Variables, Array, Backend], Any]
-
-
-def _gaze(network: Network, variables: Variables, images: Array, backend: Backend) -> Array:
-    return network.apply(variables, images, backend)[0]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -81,27 +74,24 @@ class Model:
         batches: Iterable[UInt8[np.ndarray, "B S S 3"]],
         count: int,
         mesh: Mesh | None = None,
-        read: Read = _gaze,
-    ) -> Iterator[Any]:
-        """Yields each batch's gaze, or what `read` computes, while the device works on the next.
+    ) -> Iterator[Float[np.ndarray, "B 2"]]:
+        """Yields each batch's gaze, while the device works on the next.
 
         Args:
           batches: of one shape, at the network's size. With a `mesh`, this host's rows of each.
           count: how many faces there are. Rows after them are padding, and are dropped.
           mesh: devices to split the batches over. Every host gets the whole of each result.
-          read: it is compiled once for as long as it compares equal.
         """
         backend = Backend.default(self.precision, mesh.size if mesh else 1)
-        step = _compiled(read, self.network, backend, mesh)
+        step = _compiled(self.network, backend, mesh)
         if mesh:
             variables = _placed(self.variables, mesh, PartitionSpec())
             batches = (_placed(batch, mesh, PartitionSpec(mesh.axis_names)) for batch in batches)
         else:
             variables = self._on_device
-        for result in _one_behind(step(variables, batch) for batch in batches):
-            arrays, structure = jax.tree.flatten(jax.device_get(result))
-            yield structure.unflatten(array[:count] for array in arrays)
-            count = max(count - len(arrays[0]), 0)
+        for gaze in _one_behind(step(variables, batch) for batch in batches):
+            yield np.asarray(gaze)[:count]
+            count = max(count - len(gaze), 0)
 
     @functools.cached_property
     def _on_device(self) -> Variables:
@@ -109,9 +99,9 @@ class Model:
 
 
 @functools.lru_cache(maxsize=16)
-def _compiled(read: Read, network: Network, backend: Backend, mesh: Mesh | None) -> Any:
+def _compiled(network: Network, backend: Backend, mesh: Mesh | None) -> Any:
     return backend.jit(
-        lambda variables, images: read(network, variables, images, backend),
+        lambda variables, images: network.apply(variables, images, backend)[0],
         out_shardings=NamedSharding(mesh, PartitionSpec()) if mesh else None,
     )
 
@@ -121,9 +111,9 @@ def _placed(local: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
     return jax.make_array_from_process_local_data(NamedSharding(mesh, spec), local)
 
 
-def _one_behind(results: Iterable[Any]) -> Iterator[Any]:
+def _one_behind(results: Iterable[Array]) -> Iterator[Array]:
     """Yields each only once the next has been started."""
-    started: list[Any] = []
+    started: list[Array] = []
     for result in results:
         yield from started
         started = [result]
