@@ -52,7 +52,7 @@ def lower_every_step():
             for path in step.ROTATIONS if name == "cgda" or tiny.LONG else ["gather"]:
                 function = compiled.make_step(method, network, backend, mesh, path)
                 export(f"{name} {path}", function, state, batches)
-    predict = model._compiled(model._gaze, network, backend, mesh)
+    predict = model._compiled(network, backend, mesh)
     images = batch(2048)["image"].update(sharding=sharding.split(mesh))
     export("predict", predict, variables, images)
     print(json.dumps(modules))

@@ -73,8 +73,8 @@ def _winograd_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Arr
 
 def direct(x: Array, kernel: Array, stride: int) -> Array:
     """One matrix product over each output's 3x3 patch, at any stride."""
-    passes = (functools.partial(one, stride) for one in (_direct_forward, _direct_backward))
-    return with_gradient(*passes)(x, kernel)
+    forward = functools.partial(_direct_forward, stride)
+    return with_gradient(forward, functools.partial(_direct_backward, stride))(x, kernel)
 
 
 def _direct_forward(stride: int, x: Array, kernel: Array) -> tuple[Array, tuple[Array, ...]]:

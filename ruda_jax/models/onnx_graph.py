@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 import onnx
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn, Literal, Var
 from onnx import helper, numpy_helper
 
 from ruda_jax.errors import UserError
@@ -90,9 +90,7 @@ class _Graph:
         names |= dict(zip(jaxpr.invars, inputs, strict=True))
 
         def name(var: Any) -> str:
-            return (
-                self.constant(var.val, var.aval.dtype) if isinstance(var, Literal) else names[var]
-            )
+            return names[var] if isinstance(var, Var) else self.constant(var.val, var.aval.dtype)
 
         for step in jaxpr.eqns:
             results = _translate(self, step, *map(name, step.invars))
