@@ -6,7 +6,7 @@ from typing import Any
 
 def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The leaves, by names such as `train.batch_size`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         if isinstance(value, Mapping):
             flat |= {f"{name}.{inner}": leaf for inner, leaf in flatten(value).items()}

@@ -104,8 +104,9 @@ def test_the_bundled_config_teaches_the_cues(tmp_path):
     config.source = str(tmp_path / "faces")
     config.model.update(architecture="resnet8", width=4, image_size=16, weights="random")
     config.train.update(steps=2, batch_size=4)
-    model = training.train(config, tmp_path / "run")
-    assert model.variables["params"]["cues"]["bias"].all()
+    process = tiny.Process(tmp_path, training.train, config, tmp_path / "run")
+    assert process.wait() == 0, process.stderr
+    assert models.load(tmp_path / "run").variables["params"]["cues"]["bias"].all()
 
 
 def test_evaluation_counts_every_face_once():

@@ -1,5 +1,6 @@
 """Judging a run before it ends, and going on after it has."""
 
+import contextlib
 import json
 import shutil
 
@@ -84,7 +85,14 @@ def test_a_setting_that_version_1_lacked_is_compared_with_what_it_did(tmp_path):
 
 
 def test_the_library_gives_the_verbs_weights(tmp_path):
-    adapted = training.adapt(tiny.config(seed=3, adapt__steps=3), tmp_path, START)
+    process = tiny.Process(tmp_path, compare_with_library, tmp_path / "run")
+    assert process.wait() == 0, process.stderr
+
+
+def compare_with_library(folder):
+    with contextlib.suppress(SystemExit):
+        tiny.ruda(*tiny.command("adapt", folder, seed=3, adapt__steps=3))
+    adapted = models.load(folder)
 
     def apply(params, images):
         variables = {**START.variables, "params": params}

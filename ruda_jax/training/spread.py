@@ -30,7 +30,7 @@ def over_views(
       thetas: `[K]` or `[N, K]` radians.
       mirrored: `[K]`, the views to flip once they are turned.
     """
-    angles = np.broadcast_to(np.float32(thetas), (len(faces), np.shape(thetas)[-1]))
+    angles = np.broadcast_to(np.asarray(thetas, np.float32), (len(faces), np.shape(thetas)[-1]))
     flips, size = np.broadcast_to(mirrored, angles.shape[1]), model.network.image_size
     # Face by face, so that the number of faces never causes a compilation.
     views = [_views(resize_face(f, size), a, flips) for f, a in zip(faces, angles, strict=True)]
