@@ -26,12 +26,12 @@ _ORDER = flags.DEFINE_string(
     "Its outputs: yaw,pitch or pitch,yaw, or x,y,z for a vector with x right, y down and z away "
     "from the camera. A - negates one and _ ignores one, as in -x,-y,z or yaw,pitch,_.",
 )
-_UNITS = flags.DEFINE_enum("units", "radians", ["radians", "degrees"], "radians or degrees.")
+_UNITS = flags.DEFINE_enum("units", "radians", ["radians", "degrees"], "Of its angles.")
 _SIZE = flags.DEFINE_integer("size", None, "Side of its input, in pixels.", 8, 2048)
 _CROP = flags.DEFINE_enum(
     "crop", None, list(CROPS), "How its faces were cut: camera (ETH-XGaze's), box or unknown."
 )
-_CHANNELS = flags.DEFINE_enum("channels", None, ["rgb", "bgr"], "Of its input: rgb or bgr.")
+_CHANNELS = flags.DEFINE_enum("channels", None, ["rgb", "bgr"], "Of its input.")
 _MEAN = flags.DEFINE_list(
     "mean", None, "Taken off pixels from 0 to 1: one value or three. ImageNet's, or 0 for grey."
 )
