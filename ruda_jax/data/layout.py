@@ -1,4 +1,4 @@
-"""The files of a stored dataset. docs/datasets.md describes the format."""
+"""The files of a stored dataset. docs/formats.md describes the format."""
 
 import hashlib
 import json
