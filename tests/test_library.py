@@ -80,6 +80,22 @@ def test_adaptation_removes_a_bias_that_is_fixed_in_the_image():
     assert error(state.params) < 2
 
 
+def test_an_nnx_batch_norm_is_updated_and_the_callers_is_left_alone():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    layer = nnx.BatchNorm(3, momentum=0.5, rngs=nnx.Rngs(0))
+    graph, params, statistics = nnx.split(layer, nnx.Param, nnx.BatchStat)
+
+    def apply(params, batch_stats, images, train):
+        layer = nnx.merge(graph, params, batch_stats)
+        gaze = layer(images, use_running_average=not train).mean(axis=(1, 2))[:, :2]
+        return gaze, nnx.state(layer, nnx.BatchStat)
+
+    init, step = ruda_jax.rat(apply, optax.sgd(0.1), views=0, has_batch_stats=True)
+    state, _ = step(init(params, batch_stats=statistics), IMAGES, GAZE)
+    np.testing.assert_allclose(state.batch_stats["mean"][...], IMAGES.mean((0, 1, 2)) / 2, 1e-5)
+    assert not layer.mean[...].any()
+
+
 def under_meshes():
     """18 and 30 views, which do not divide among the devices, with BatchNorm."""
     variables = jax.device_get(jax.jit(lambda: Normed().init(jax.random.key(0), IMAGES, False))())

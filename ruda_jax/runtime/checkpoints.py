@@ -91,6 +91,11 @@ def read(folder: epath.Path) -> Checkpoint:
             return Checkpoint(folder, orbax.restore(local / _ARRAYS), seal.get("about"))
 
 
+class _Manager(ocp.CheckpointManager):
+    def reached_preemption(self, step: int) -> bool:
+        return False  # JAX's service is off: it knows nothing of Ctrl-C, so the loop does this.
+
+
 class Saver(contextlib.ExitStack):
     """Saves in the background, keeps the newest few, and waits for the last on leaving `with`."""
 
@@ -138,7 +143,7 @@ class Saver(contextlib.ExitStack):
         )
         local = self.enter_context(_on_disk(self._directory))
         local.mkdir(exist_ok=True)
-        manager = ocp.CheckpointManager(local, options=options, item_handlers={_ARRAYS: _handler()})
+        manager = _Manager(local, options=options, item_handlers={_ARRAYS: _handler()})
         self.enter_context(_os_errors())
         return self.enter_context(manager)
 

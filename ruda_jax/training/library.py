@@ -133,7 +133,9 @@ def _update(
     def network(variables: Any, images: Array, train: bool, mask: None) -> Output:
         params, images = variables["params"], images.astype(jnp.float32)
         if has_batch_stats:
-            gaze, batch_stats = apply(params, variables["batch_stats"], images, train)
+            # A tree of its own, since NNX updates the statistics in place.
+            batch_stats = jax.tree.map(lambda leaf: leaf, variables["batch_stats"])
+            gaze, batch_stats = apply(params, batch_stats, images, train)
         else:
             gaze, batch_stats = apply(params, images), None
         if (shape := getattr(gaze, "shape", type(gaze).__name__)) != (len(images), 2):
