@@ -57,7 +57,7 @@ def test_updates_match(name, monkeypatch):
         reporting_angles(getattr(methods, name)(settings, STEPS), monkeypatch),
         sharding.all_devices(),
     )
-    state = initial_state(method, NETWORK, start, 0)
+    state = sharding.replicate(initial_state(method, NETWORK, start, 0), mesh)
     step = make_step(method, NETWORK, Backend.default("float32"), mesh)
 
     for _ in range(STEPS):
