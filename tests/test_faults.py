@@ -2,6 +2,7 @@
 
 import errno
 import http.server
+import importlib.util
 import io
 import json
 import logging
@@ -281,6 +282,7 @@ def evaluate_anonymously(endpoint):
     tiny.ruda("evaluate", "--model=gs://bucket/model", f"--data={tiny.FACES}")
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("gcsfs"), reason="needs the gcs extra")
 def test_a_bucket_that_refuses_us_ends_with_a_message(tmp_path):
     class Refusing(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
