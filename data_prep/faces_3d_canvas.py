@@ -5,9 +5,11 @@ Arrays are channels first and cover only the pixels a shape can reach, which kee
 """
 
 import dataclasses
+import itertools
 import math
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,6 +17,7 @@ Vector = tuple[float, float, float]
 Window = tuple[slice, slice]
 
 _FAR = 1e6
+_BOX = np.array(list(itertools.product((-1, 1), repeat=3)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,13 +78,18 @@ class Patch(NamedTuple):
         heights = self.points[1]
         found = ((heights > top) & (heights < bottom) & (self.visible > 0)).any(1).nonzero()[0]
         rows = slice(max(found[0] - 1, 0), found[-1] + 2) if found.size else slice(0)
-        return Patch(*(field[..., rows, :] for field in self))
+        return self.within((rows, slice(None)))
+
+    def within(self, window: Window) -> "Patch":
+        return Patch(*(field[..., *window] for field in self))
 
 
 class Canvas:
     """An image with a depth buffer.
 
     Attributes:
+      pixels: `[3, H, W]` RGB, on which 1 is white.
+      rays: `[3, H, W]` unit directions.
       origin: `[3]`, where the camera is.
       to_lamp: `[3]` unit vector.
       pixel_mm: the width of a pixel at the face.
@@ -97,17 +105,17 @@ class Canvas:
     ) -> None:
         """Starts from uint8 `[H, W, 3]`. `rotation` and `position` take head to camera."""
         height, width = background.shape[:2]
-        self._image = background.transpose(2, 0, 1).astype(np.float32, order="C") / 255
+        self.pixels = background.transpose(2, 0, 1).astype(np.float32, order="C") / 255
         self.origin = -position @ rotation
         self.to_lamp = unit(light.direction @ rotation)
         self.pixel_mm = float(position[2] / intrinsics[0, 0])
-        self._light = light
+        self.light = light
         self._projection = intrinsics @ rotation
         self._depth = np.full((height, width), _FAR, np.float32)
         grid = np.ones((3, height, width), np.float32)
         grid[0], grid[1] = np.arange(width), np.arange(height)[:, None]
         rays = _transform(np.linalg.inv(self._projection).astype(np.float32), grid)
-        self._rays = rays / np.sqrt(dot(rays, rays))
+        self.rays = rays / np.sqrt(dot(rays, rays))
 
     def inside(self, margin: np.ndarray) -> np.ndarray:
         """The share of each pixel within an edge, from how many mm within it its centre is."""
@@ -126,7 +134,7 @@ class Canvas:
           solid: whether it hides later shapes that lie behind it.
         """
         window = self._window(shape)
-        rays, depth = self._rays[:, *window], self._depth[window]
+        rays, depth = self.rays[:, *window], self._depth[window]
         matrix = shape.to_unit_sphere()
         start, steps = as_field(matrix @ (self.origin - shape.centre)), _transform(matrix, rays)
         step_squared = dot(steps, steps)
@@ -143,13 +151,58 @@ class Canvas:
             np.copyto(depth, distance, where=visible > 0.5)
         facing = (as_field(self.to_lamp) * normals).sum(0) / steepness
         # The lamp wraps a little way round the shape, as a large one does.
-        light = self._light.ambient + self._light.lamp * ramp(0.8 * facing + 0.2)
+        light = self.light.ambient + self.light.lamp * ramp(0.8 * facing + 0.2)
         points = as_field(self.origin) + distance * rays
-        return Patch(self._image[:, *window], rays, points, light, visible)
+        return Patch(self.pixels[:, *window], rays, points, light, visible)
+
+    def project(self, points: np.ndarray) -> np.ndarray:
+        """The `[..., 2]` column and row of `[..., 3]` points."""
+        pixels = (points - self.origin) @ self._projection.T
+        return pixels[..., :2] / pixels[..., 2:]
+
+    def window_round(self, centre: np.ndarray, radii: ArrayLike) -> Window:
+        """The rows and columns that an upright box covers; at least one of each."""
+        return self._window_of(self.project(centre + _BOX * radii))
+
+    def draw_strands(
+        self, paths: np.ndarray, colour: ArrayLike, opacity: float, thickness: int = 1
+    ) -> None:
+        """Draws `[N, K, 3]` hairs over everything, each `thickness` quarters of a pixel wide."""
+        pixels = self.project(paths)
+        rows, columns = window = self._window_of(pixels.reshape(-1, 2))
+        height, width = self._depth[window].shape
+        fine = np.zeros((4 * height, 4 * width), np.uint8)
+        lines = 4 * (pixels - (columns.start, rows.start)) + 2
+        cv2.polylines(fine, list(lines.astype(np.int32)), False, 255, thickness)
+        cover = cv2.resize(fine, (width, height), interpolation=cv2.INTER_AREA)
+        view = self.pixels[:, *window]
+        view += cover * np.float32(opacity / 255) * (as_field(colour) - view)
+
+    def draw_rod(self, ends: np.ndarray, mm: float, colour: ArrayLike, surface: np.ndarray) -> None:
+        """Draws a rod between `[2, 3]` ends, where it is in front of the `[H, W]` surface's z."""
+        window = self._window_of(self.project((ends[:, None] + mm * _BOX).reshape(-1, 3)))
+        rays, start, axis = self.rays[:, *window], ends[0] - self.origin, ends[1] - ends[0]
+
+        def across(vector: np.ndarray) -> np.ndarray:
+            return as_field(vector) - (as_field(vector) * rays).sum(0) * rays
+
+        miss, step = across(start), across(axis)
+        share = ramp(-dot(miss, step) / (dot(step, step) + 1e-6))
+        miss += share * step
+        cover = self.inside(mm / 2 - np.sqrt(dot(miss, miss)))
+        cover *= surface[window] > ends[0, 2] + share * axis[2]
+        view = self.pixels[:, *window]
+        view += cover * (as_field(colour) - view)
 
     def photograph(self) -> np.ndarray:
         """The picture so far, as uint8 `[H, W, 3]`."""
-        return (ramp(self._image) * 255 + 0.5).transpose(1, 2, 0).astype(np.uint8, order="C")
+        return (ramp(self.pixels) * 255 + 0.5).transpose(1, 2, 0).astype(np.uint8, order="C")
+
+    def _window_of(self, pixels: np.ndarray) -> Window:
+        last = np.subtract(self._depth.shape[::-1], 1)
+        left, top = pixels.min(axis=0).clip(0, last).astype(int)
+        right, bottom = (pixels.max(axis=0) + 1).clip(0, last).astype(int)
+        return slice(top, bottom + 1), slice(left, right + 1)
 
     def _window(self, shape: Ellipsoid) -> Window:
         """The rows and columns that a shape covers, from the dual conic of its outline."""

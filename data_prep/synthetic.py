@@ -97,14 +97,19 @@ def source(
         if domain not in DOMAINS:
             raise UserError(f"there is no --domain={domain}. Choose from: {', '.join(DOMAINS)}.")
         domain = DOMAINS[domain]
-    if not 1 <= count <= _MOST_FACES:
-        raise UserError(f"cannot render {count:,} faces. Choose a --count up to {_MOST_FACES:,}.")
     return Source(
-        units_of(range(count), functools.partial(sample, domain, size=size, seed=seed)),
+        units_of(indices(count), functools.partial(sample, domain, size=size, seed=seed)),
         size,
         XGAZE_CROP,
         {"format": "synthetic", "domain": dataclasses.asdict(domain), "seed": seed},
     )
+
+
+def indices(count: int) -> range:
+    """The numbers of the faces to render."""
+    if not 1 <= count <= _MOST_FACES:
+        raise UserError(f"cannot render {count:,} faces. Choose a --count up to {_MOST_FACES:,}.")
+    return range(count)
 
 
 def sample(domain: Domain, index: int, size: int, seed: int = 0) -> Sample:
@@ -122,7 +127,7 @@ def sample(domain: Domain, index: int, size: int, seed: int = 0) -> Sample:
     x, y, z = domain.light.direction
     right, down = domain.light_range * rng.uniform(-1, 1, 2)
     light = dataclasses.replace(domain.light, direction=(x + right, y + down, z))
-    image = render(face, _virtual_camera(size), _backdrop(size, rng), light)
+    image = render(face, _virtual_camera(size), backdrop(size, rng), light)
     return Sample(
         image=domain.sensor.record(image, rng),
         id=f"{domain.name}-{seed}/{index:06d}",
@@ -148,7 +153,7 @@ def _virtual_camera(size: int) -> np.ndarray:
     return np.array([[focal, 0, middle], [0, focal, middle], [0, 0, 1]])
 
 
-def _backdrop(size: int, rng: np.random.Generator) -> np.ndarray:
+def backdrop(size: int, rng: np.random.Generator) -> np.ndarray:
     """A wall of one muted colour, out of focus."""
     blotches = rng.uniform(90, 190) + rng.uniform(-25, 25, 3) + rng.uniform(-30, 30, (3, 3, 1))
     return cv2.resize(blotches.astype(np.uint8), (size, size), interpolation=cv2.INTER_CUBIC)

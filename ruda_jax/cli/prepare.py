@@ -4,6 +4,7 @@ usage: ruda prepare FORMAT --input=PATH --output=DIR
 
 formats:
   synthetic      rendered faces; needs no --input
+  portraits      rendered faces that look real, from the London Set and --heads
   gazehub        GazeHub's Image/ and Label/ folders
   xgaze          ETH-XGaze's face patches (HDF5)
   gaze360        Gaze360's metadata.mat and imgs/
@@ -32,6 +33,7 @@ TAKES_ARGUMENTS = True
 # Format: module in data_prep. Its `source(...)` receives the options that it names as parameters.
 FORMATS = {
     "synthetic": "synthetic",
+    "portraits": "portraits",
     "gazehub": "gazehub",
     "xgaze": "xgaze",
     "gaze360": "gaze360",
@@ -55,6 +57,7 @@ _PATH_OPTIONS: list[flags.FlagHolder] = [
     flags.DEFINE_string(
         "sample_list", None, "mpiifacegaze: MPIIGaze's folder of 3,000-per-subject lists."
     ),
+    flags.DEFINE_string("heads", None, "portraits: the folder of ICT-FaceKit."),
     flags.DEFINE_string("annotations", None, "eyediap: the folder of gaze state annotations."),
 ]
 _OPTIONS: list[flags.FlagHolder] = [
@@ -81,9 +84,10 @@ _OPTIONS: list[flags.FlagHolder] = [
         "states", None, ["ok", "any"], "eyediap: keep frames annotated OK (the default), or any."
     ),
     flags.DEFINE_enum("domain", None, ["source", "target"], "synthetic: the camera and light."),
-    flags.DEFINE_integer("count", None, "synthetic, media: how many faces.", 1),
+    flags.DEFINE_integer("count", None, "synthetic, portraits, media: how many faces.", 1),
     media_flags.define_seconds("media; default: 60"),
-    flags.DEFINE_integer("seed", None, "synthetic: the random seed.", 0),
+    flags.DEFINE_integer("seed", None, "synthetic, portraits: the random seed.", 0),
+    flags.DEFINE_list("without", None, "portraits: the numbers of people to leave out."),
 ]
 
 

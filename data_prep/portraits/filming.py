@@ -1,0 +1,110 @@
+"""Drawing how a person is filmed: pose, gaze, framing, room, light and camera."""
+
+import dataclasses
+
+import cv2
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from ruda_jax.data_prep import synthetic
+from ruda_jax.data_prep.faces_3d import orientation
+from ruda_jax.data_prep.faces_3d_canvas import Canvas, Light
+from ruda_jax.faces.detection import FIVE_POINT_FACE
+from ruda_jax.faces.head_pose import solve_head_pose
+from ruda_jax.faces.normalisation import normalise, to_angles, to_vector
+
+_NEAREST_MM, _FARTHEST_MM = 250, 2500
+_EYE_RANGE_DEG = np.array([[-45, -45], [45, 28]])  # The least and the most yaw and pitch.
+_LANDMARK_NOISE_MM = np.array([[1.0], [1.0], [2.5], [2.0], [2.0]])
+
+
+@dataclasses.dataclass(frozen=True)
+class Shot:
+    """A head before the virtual camera that normalisation aims at it, in that camera's frame.
+
+    Attributes:
+      intrinsics: `[3, 3]`.
+      rotation, position: take the head's frame to the camera's.
+      target: `[3]` mm, the point that is looked at.
+      centre: `[3]` mm, the face centre at which gaze is taken to start.
+    """
+
+    intrinsics: np.ndarray
+    rotation: np.ndarray
+    position: np.ndarray
+    target: np.ndarray
+    centre: np.ndarray
+
+    @property
+    def gaze(self) -> np.ndarray:
+        return to_angles(self.target - self.centre)
+
+    @property
+    def head_pose(self) -> np.ndarray:
+        return to_angles(-self.rotation[:, 2])
+
+
+def draw_shot(landmarks: np.ndarray, size: int, rng: np.random.Generator) -> Shot:
+    """Poses a head with these `[5, 3]` landmarks, and frames it as `FaceFinder` would."""
+    head = np.radians(rng.normal(0, (20, 11)) * rng.choice([0.6, 1, 1.4])).clip(
+        (-1, -0.7), (1, 0.7)
+    )
+    rotation = orientation(*head) @ Rotation.from_euler("z", rng.normal(0, 0.1)).as_matrix()
+    distance = float(np.exp(rng.uniform(np.log(_NEAREST_MM), np.log(_FARTHEST_MM))))
+    position = np.array([0, 0, distance])
+
+    seen = (landmarks + rng.normal(0, _LANDMARK_NOISE_MM, (5, 3))) @ rotation.T + position
+    found = solve_head_pose(FIVE_POINT_FACE, seen[:, :2] / seen[:, 2:], np.eye(3))
+    view = normalise(np.eye(3), *found, size)
+    intrinsics = view.warp @ view.rotation.T
+    rotation, position = view.rotation @ rotation, view.rotation @ position
+    centre = position[2] * np.array([0, 0, 1])
+    # People mostly look at things about as far away as the camera, such as its screen.
+    reach = max(distance * np.exp(rng.normal(0, 0.35)), 200)
+    target = centre + reach * _draw_gaze(rotation, rng)
+    return Shot(intrinsics / intrinsics[2, 2], rotation, position, target, centre)
+
+
+def _draw_gaze(rotation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A unit vector: near where the head faces, or near the camera and the screen below it."""
+    while True:
+        angles = np.radians(rng.normal((0, -5), (16, 13)) * rng.choice([0.7, 1, 1.4]))
+        gaze = to_vector(angles) if rng.random() < 0.55 else rotation @ to_vector(angles)
+        in_head = np.degrees(to_angles(gaze @ rotation))
+        if np.all((_EYE_RANGE_DEG[0] < in_head) & (in_head < _EYE_RANGE_DEG[1])):
+            return gaze
+
+
+def draw_blink(rng: np.random.Generator) -> float:
+    """How far the eyes are closed, from 0 to 1."""
+    return min(rng.uniform(0.2, 1.6), 1.0) if rng.random() < 0.06 else 0.0
+
+
+def draw_light(rng: np.random.Generator) -> Light:
+    lamp = rng.uniform(0.05, 0.95)
+    right, down = rng.normal((0, -0.5), (0.9, 0.7))
+    return Light((right, down, -1.0), 1.3 * lamp, 1 - lamp)
+
+
+def draw_room(size: int, rng: np.random.Generator) -> np.ndarray:
+    """A wall, with the edges of some furniture."""
+    room = synthetic.backdrop(size, rng)
+    for _ in range(rng.integers(6)):
+        corners = rng.integers(-size // 2, 3 * size // 2, (2, 2)).tolist()
+        cv2.rectangle(room, *corners, (rng.uniform(0, 255) * rng.uniform(0.7, 1, 3)).tolist(), -1)
+    return cv2.convertScaleAbs(cv2.blur(room, (3, 3)), alpha=rng.uniform(0.05, 1.5))
+
+
+def record(canvas: Canvas, rng: np.random.Generator) -> np.ndarray:
+    """The picture as a camera exposes it, and at times as a poor or distant one saves it."""
+    size = canvas.pixels.shape[-1]
+    middle = canvas.pixels[:, size // 4 : -size // 4, size // 4 : -size // 4].mean()
+    canvas.pixels[...] *= (0.55 / middle) ** rng.uniform(0, 0.8) * np.exp(rng.normal(0, 0.15))
+    image = canvas.photograph()
+    if rng.random() < 0.7:
+        return image
+    side = int(rng.uniform(40, 150))
+    sensor = synthetic.Sensor(blur_mm=rng.uniform(0.1, 1.2), noise=8 * rng.uniform() ** 2)
+    small = sensor.record(cv2.resize(image, (side, side), interpolation=cv2.INTER_AREA), rng)
+    jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, int(rng.uniform(40, 95))])[1]
+    return cv2.resize(cv2.imdecode(jpeg, cv2.IMREAD_COLOR), (size, size))
