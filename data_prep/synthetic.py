@@ -17,7 +17,7 @@ from ruda_jax.errors import UserError
 Degrees = tuple[float, float]  # Yaw, then pitch.
 
 assert XGAZE_CROP.distance_mm and XGAZE_CROP.width_mm
-_DISTANCE_MM, _WIDTH_MM = XGAZE_CROP.distance_mm, XGAZE_CROP.width_mm
+_DISTANCE_MM, WIDTH_MM = XGAZE_CROP.distance_mm, XGAZE_CROP.width_mm
 _MOST_FACES = 10_000_000
 
 
@@ -44,7 +44,7 @@ class Sensor:
         scale = np.array(self.cast, np.float32) * self.gain * (1 - self.haze)
         image = image * scale + 128 * self.haze
         if self.blur_mm:
-            image = cv2.GaussianBlur(image, (0, 0), self.blur_mm * len(image) / _WIDTH_MM)
+            image = cv2.GaussianBlur(image, (0, 0), self.blur_mm * len(image) / WIDTH_MM)
         if self.noise:
             image += self.noise * rng.standard_normal(image.shape, np.float32)
         return np.rint(image).clip(0, 255).astype(np.uint8)
@@ -149,7 +149,7 @@ def _generator(seed: int, domain_name: str, purpose: str, number: int) -> np.ran
 
 def _virtual_camera(size: int) -> np.ndarray:
     """Its axis meets the pixel about which images are turned, so turning them is exact."""
-    focal, middle = size * _DISTANCE_MM / _WIDTH_MM, (size - 1) / 2
+    focal, middle = size * _DISTANCE_MM / WIDTH_MM, (size - 1) / 2
     return np.array([[focal, 0, middle], [0, focal, middle], [0, 0, 1]])
 
 

@@ -40,7 +40,7 @@ class Glasses:
         rim = uniform(0.6, 1.6) if rng.random() < 0.5 else uniform(2, 5.5)
         bridge = relief.surface_points(depth, np.array([-3j]))[0, 2]
         slipped = 7 * uniform() ** 3
-        centre = [width + uniform(7, 10), uniform(-3, 3) + 0.4 * (height - 14) + slipped]
+        centre = [width + uniform(7, 10), uniform(-3, 4) + 0.4 * (height - 14) + slipped]
         return cls(
             centre=np.array([*centre, min(bridge, -14) - uniform(-1, 4) - 0.7 * slipped]),
             radii=(width, height),
@@ -98,6 +98,9 @@ def draw_glasses(canvas: Canvas, face: Patch, glasses: Glasses, rng: np.random.G
         [cv2.remap(c, x, y, 1, borderMode=cv2.BORDER_REPLICATE) for c in face.pixels]
     )
     through = through * rng.uniform(0.8, 1) + _reflections(front[0], front[1] - float(level), rng)
+    through += rng.uniform(0, 0.5) ** 2 * ramp(
+        4 * cv2.GaussianBlur(frame + back, (0, 0), 0.8)
+    )  # Its edge.
     patch.pixels[...] += lens * in_front * (through - patch.pixels)
 
     edge, hinge = middle + width + 6, level - 0.5 * height + 1
@@ -111,8 +114,8 @@ def draw_glasses(canvas: Canvas, face: Patch, glasses: Glasses, rng: np.random.G
 
 def draw_fringe(canvas: Canvas, depth: np.ndarray, rng: np.random.Generator) -> None:
     """Locks that fall over the forehead, at times as far as the eyes."""
-    locks, strands = rng.integers(3, 30), 14
-    tips = rng.uniform(-75, 75, (locks, 1)) + 1j * rng.normal(rng.uniform(-40, -14), 6, (locks, 1))
+    locks, strands = rng.integers(3, 30), 24
+    tips = rng.uniform(-75, 75, (locks, 1)) + 1j * rng.normal(rng.uniform(-42, -19), 6, (locks, 1))
     tips += 1j * ramp(np.abs(tips.real) / 20 - 2.6) * rng.uniform(0, 60)  # Longer at the temples.
     tips = tips + rng.normal(0, (2.5, 4), (locks, strands, 2)) @ [1, 1j]
     sweep = rng.normal(rng.normal(0, 15), 8, (locks, 1)) + rng.normal(0, 5, (locks, strands))
@@ -120,8 +123,8 @@ def draw_fringe(canvas: Canvas, depth: np.ndarray, rng: np.random.Generator) -> 
     paths = tips[..., None] + sweep[..., None] * share**1.6 - 60j * share
     points = relief.surface_points(depth, paths.ravel()).reshape(-1, len(share), 3)
     points[..., 2] = np.minimum.accumulate(points[..., 2], axis=1) - 4  # Hair hangs, from above.
-    colour = (0.04 + 0.6 * rng.uniform() ** 3) * np.array([1, 0.8, 0.62])
-    canvas.draw_strands(points, colour, 1.0, thickness=2)
+    colour = (0.06 + 0.5 * rng.uniform() ** 3) * np.array([1, 0.8, 0.62])
+    canvas.draw_strands(points, colour, 1.0)
 
 
 def _reflections(x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ruda_jax.data_prep.faces_3d_canvas import Canvas, Patch, as_field, dot, ramp, unit
 from ruda_jax.data_prep.portraits import relief
-from ruda_jax.data_prep.portraits.lids import CARUNCLE, Lids
+from ruda_jax.data_prep.portraits.lids import Lids
 
 # A schematic eye, in mm along the optical axis from the centre of rotation.
 LIMBUS_MM = 10.5
@@ -63,7 +63,7 @@ def draw_eyeball(canvas: Canvas, patch: Patch, eye: Eye, look: EyeLook) -> None:
     """Fills the opening between the lids, in a patch of the face round one eye."""
     along = eye.lids.along(eye.side * patch.points[0])
     (upper, lower), y = eye.lids.heights(along), patch.points[1]
-    opening = canvas.between(y, upper, lower) * ramp((along - CARUNCLE) / 0.07 + 0.8)
+    opening = canvas.between(y, upper, lower) * ramp((along - eye.lids.caruncle) / 0.07 + 0.8)
 
     origin = canvas.origin - eye.centre
     hit = _meet_sphere(origin, patch.rays, float(np.hypot(LIMBUS_MM, look.iris_radius)))

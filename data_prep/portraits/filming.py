@@ -6,16 +6,19 @@ import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from ruda_jax.crop import XGAZE_CROP
 from ruda_jax.data_prep import synthetic
 from ruda_jax.data_prep.faces_3d import orientation
 from ruda_jax.data_prep.faces_3d_canvas import Canvas, Light
 from ruda_jax.faces.detection import FIVE_POINT_FACE
 from ruda_jax.faces.head_pose import solve_head_pose
-from ruda_jax.faces.normalisation import normalise, to_angles, to_vector
+from ruda_jax.faces.normalisation import Normalisation, normalise, to_angles, to_vector
 
 _NEAREST_MM, _FARTHEST_MM = 250, 2500
 _EYE_RANGE_DEG = np.array([[-45, -45], [45, 28]])  # The least and the most yaw and pitch.
-_LANDMARK_NOISE_MM = np.array([[1.0], [1.0], [2.5], [2.0], [2.0]])
+# How YuNet misplaces the eyes, the nose and the mouth corners of these faces.
+_LANDMARK_BIAS_MM = np.outer([0, 0, 3, -4, -4], (0, 1, 0))
+_LANDMARK_NOISE_MM = np.array([[2.3], [2.3], [3.5], [3.0], [3.0]])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,9 +56,7 @@ def draw_shot(landmarks: np.ndarray, size: int, rng: np.random.Generator) -> Sho
     distance = float(np.exp(rng.uniform(np.log(_NEAREST_MM), np.log(_FARTHEST_MM))))
     position = np.array([0, 0, distance])
 
-    seen = (landmarks + rng.normal(0, _LANDMARK_NOISE_MM, (5, 3))) @ rotation.T + position
-    found = solve_head_pose(FIVE_POINT_FACE, seen[:, :2] / seen[:, 2:], np.eye(3))
-    view = normalise(np.eye(3), *found, size)
+    view = draw_framing(landmarks, rotation, position, size, rng)
     intrinsics = view.warp @ view.rotation.T
     rotation, position = view.rotation @ rotation, view.rotation @ position
     centre = position[2] * np.array([0, 0, 1])
@@ -63,6 +64,22 @@ def draw_shot(landmarks: np.ndarray, size: int, rng: np.random.Generator) -> Sho
     reach = max(distance * np.exp(rng.normal(0, 0.35)), 200)
     target = centre + reach * _draw_gaze(rotation, rng)
     return Shot(intrinsics / intrinsics[2, 2], rotation, position, target, centre)
+
+
+def draw_framing(
+    landmarks: np.ndarray,
+    rotation: np.ndarray,
+    position: np.ndarray,
+    size: int,
+    rng: np.random.Generator,
+) -> Normalisation:
+    """The virtual camera that a detector's landmarks would give, for a real focal length of 1."""
+    seen = (landmarks + rng.normal(_LANDMARK_BIAS_MM, _LANDMARK_NOISE_MM)) @ rotation.T + position
+    pose = solve_head_pose(FIVE_POINT_FACE, seen[:, :2] / seen[:, 2:], np.eye(3))
+    # Other tools scale a face by the distance between its eyes, which shrinks as the head turns.
+    foreshortening = np.hypot(*rotation[:2, 0]) ** max(rng.uniform(-0.8, 1.4), 0)
+    crop = dataclasses.replace(XGAZE_CROP, width_mm=synthetic.WIDTH_MM * foreshortening)
+    return normalise(np.eye(3), *pose, size, crop)
 
 
 def _draw_gaze(rotation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -81,7 +98,7 @@ def draw_blink(rng: np.random.Generator) -> float:
 
 
 def draw_light(rng: np.random.Generator) -> Light:
-    lamp = rng.uniform(0.05, 0.95)
+    lamp = 0.95 * rng.uniform() ** 1.5
     right, down = rng.normal((0, -0.5), (0.9, 0.7))
     return Light((right, down, -1.0), 1.3 * lamp, 1 - lamp)
 
@@ -101,9 +118,9 @@ def record(canvas: Canvas, rng: np.random.Generator) -> np.ndarray:
     middle = canvas.pixels[:, size // 4 : -size // 4, size // 4 : -size // 4].mean()
     canvas.pixels[...] *= (0.55 / middle) ** rng.uniform(0, 0.8) * np.exp(rng.normal(0, 0.15))
     image = canvas.photograph()
-    if rng.random() < 0.7:
+    if rng.random() < 0.75:
         return image
-    side = int(rng.uniform(40, 150))
+    side = int(rng.uniform(50, 150))
     sensor = synthetic.Sensor(blur_mm=rng.uniform(0.1, 1.2), noise=8 * rng.uniform() ** 2)
     small = sensor.record(cv2.resize(image, (side, side), interpolation=cv2.INTER_AREA), rng)
     jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, int(rng.uniform(40, 95))])[1]

@@ -11,7 +11,7 @@ import numpy as np
 from ruda_jax.data_prep.faces_3d_canvas import ramp
 
 INNER, OUTER, UPPER, LOWER, CREASE, PUPIL, IRIS = 0, 1, slice(2, 5), slice(5, 8), 8, 9, [10, 11]
-CARUNCLE = 0.13  # The share of the eye's width at the inner corner that is not eyeball.
+CARUNCLE = 0.13
 
 _ALONG = np.linspace(0, 1, 33)
 _ARCH = 4 * _ALONG * (1 - _ALONG)
@@ -27,6 +27,7 @@ class Lids:
       inner, outer: x of the corners.
       upper, lower: y of the margins, at even steps from the inner corner to the outer.
       fold: from the upper margin up to the crease.
+      caruncle: the share of the width, at the inner corner, that is not eyeball.
     """
 
     inner: float
@@ -34,6 +35,7 @@ class Lids:
     upper: np.ndarray
     lower: np.ndarray
     fold: float
+    caruncle: float = CARUNCLE
 
     @classmethod
     def of(cls, eye: np.ndarray) -> "Lids":

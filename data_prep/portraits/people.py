@@ -19,6 +19,10 @@ SIDES = (-1, 1)
 _PLACES = relief.places()
 _FROM_EYE = np.hypot((np.abs(_PLACES.real) - 32) / 1.4, _PLACES.imag + 2)
 _SOCKETS = np.exp(-((_FROM_EYE / 15) ** 2))
+_BROWS = np.exp(-(((_PLACES.imag + 25) / 13) ** 2) - (_PLACES.real / 55) ** 4)
+_BRIDGE = np.exp(-((_PLACES.real / 11) ** 2) - ((_PLACES.imag - 3) / 24) ** 2)
+# A fold of the upper lid that covers the inner corner. Few of the portraits have one.
+_EPICANTHUS = np.array([2.4 + 0.9j, -0.3j, 0.6 + 0.2j, 0.3j, 0.2j, 0.6, -0.3j, -0.4j, 0, 0, 0, 0])
 _AWAY_FROM_EYES = np.clip(_FROM_EYE / 10 - 1, 0, 1)[..., None]
 
 
@@ -71,11 +75,13 @@ def draw_person(
 ) -> Person:
     """A new person in the skin of `photograph`, who takes after some of the `others` too."""
     expression = rng.uniform(0, 1, len(heads.expressions)) ** 4 * [1, 1, 0.9, 0.5, 0.5, 0.6]
-    depth, skin_shift = _head(photograph, heads, expression.astype("f"), rng)
+    epicanthus = rng.uniform(0.3, 1.2) if rng.random() < 0.3 else 0.0
+    depth, skin_shift = _head(photograph, heads, expression.astype("f"), epicanthus, rng)
     relative, stranger, donor = (others[i] for i in rng.integers(len(others), size=3))
-    eyes = photograph.eyes + rng.uniform(0, 1) * (relative.eyes - photograph.eyes)
+    eyes = photograph.eyes + rng.uniform(0, 0.6) * (relative.eyes - photograph.eyes)
     eyes += rng.uniform(0, 0.6) * (stranger.eyes - donor.eyes)
     eyes += rng.uniform(0, 1) * (eyes.mean(axis=0) - eyes)  # Part of an asymmetry is only noise.
+    eyes += epicanthus * _EPICANTHUS
 
     kappa = np.radians(rng.normal(4, 1.5))
     pupils = eyes[:, lids.PUPIL].real * SIDES + 1j * eyes[:, lids.PUPIL].imag
@@ -90,16 +96,20 @@ def draw_person(
         depth,
         skin_shift,
         tone.astype(np.float32),
-        _lids_at_rest(eyes, expression, rng),
+        _lids_at_rest(eyes, expression, epicanthus, rng),
         eyeballs,
         kappa,
-        lid_gains=(rng.uniform(0.75, 1.1), rng.uniform(0.25, 0.55)),
+        lid_gains=(rng.uniform(0.75, 1.1), rng.uniform(0.3, 0.65)),
         look=_look(photograph, relative, tone, float(iris_radius), rng),
     )
 
 
 def _head(
-    photograph: Photograph, heads: Heads, expression: np.ndarray, rng: np.random.Generator
+    photograph: Photograph,
+    heads: Heads,
+    expression: np.ndarray,
+    epicanthus: float,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     identity = rng.standard_normal(len(heads.identities), np.float32)
     shape = np.tensordot(expression, heads.expressions, 1)
@@ -109,23 +119,31 @@ def _head(
     # A smooth warp keeps a network from learning the proportions of a hundred faces by heart.
     warp = 1.3 * rng.standard_normal((9, 8, 2), np.float32)
     warp = cv2.resize(warp, _PLACES.shape[::-1], interpolation=cv2.INTER_CUBIC)
+    warp[..., 1] += rng.normal(2.5 * epicanthus, 1.5) * _BROWS
     skin_shift = (warp - shape[..., :2]) * _AWAY_FROM_EYES
     source = _PLACES + skin_shift @ np.complex64([1, 1j])
     depth = relief.look_up(shape[..., 2].copy(), source.real, source.imag)
     # Nobody's head was quite level in their portrait, and eyes lie deeper in some than in others.
-    depth += rng.normal(0, 0.05) * _PLACES.imag.clip(-60, 60) + rng.normal(-0.5, 2) * _SOCKETS
+    depth += rng.normal(0, 0.05) * _PLACES.imag.clip(-60, 60) + rng.normal(0.3, 2.3) * _SOCKETS
+    depth += epicanthus * (rng.uniform(2, 8) * _BRIDGE + rng.uniform(0, 4) * _BROWS)
     return depth, skin_shift
 
 
-def _lids_at_rest(eyes: np.ndarray, expression: np.ndarray, rng: np.random.Generator) -> list[Lids]:
+def _lids_at_rest(
+    eyes: np.ndarray, expression: np.ndarray, epicanthus: float, rng: np.random.Generator
+) -> list[Lids]:
     """Portraits show alert eyes. Others are hooded, tired, narrowed by a smile, or staring."""
     smile, raised_brows, frown, sneer = expression[:4]
-    hooded = rng.random() < 0.3
+    hooded = rng.random() < 0.2 + 0.5 * epicanthus
     droop = rng.normal(0.3, 0.55) + hooded * rng.uniform(0, 1.3) + 0.7 * frown - raised_brows
     squint = rng.normal(0.1, 0.35) + 1.5 * smile + 2 * sneer + 0.5 * frown
     fold = rng.uniform(0, 0.5) if hooded else rng.uniform(0.7, 1.3)
     rest = [Lids.of(eye).moved(droop + rng.normal(0, 0.2), -squint) for eye in eyes]
-    return [dataclasses.replace(eye, fold=fold * eye.fold - hooded * droop) for eye in rest]
+    caruncle = lids.CARUNCLE * max(1 - 1.3 * epicanthus, 0)
+    return [
+        dataclasses.replace(eye, fold=fold * eye.fold - hooded * droop, caruncle=caruncle)
+        for eye in rest
+    ]
 
 
 def _look(
@@ -141,8 +159,8 @@ def _look(
         for size in np.exp(uniform(np.log(0.08), np.log(0.7), rng.integers(1, 4)))
     ]
     return EyeLook(
-        iris=relative.iris * uniform(0.55, 1.3),
-        sclera=(photograph.sclera + relative.sclera) / 2 * uniform(0.8, 1.3) * tone.mean() ** 0.4,
+        iris=relative.iris * uniform(0.35, 1.2),
+        sclera=(photograph.sclera + relative.sclera) / 2 * uniform(0.65, 1.3) * tone.mean() ** 0.4,
         rim=photograph.lid * tone * (1.05, 0.9, 0.92) * uniform(0.75, 1.15),
         iris_radius=iris_radius * uniform(0.96, 1.03),
         pupil_radius=uniform(1.1, 3),

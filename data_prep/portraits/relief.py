@@ -15,6 +15,7 @@ BACK = 95.0  # The depth of all that lies beyond the head's outline.
 
 # Depths at which rays are tested: closely spaced where the nose can hide an eye.
 _LEVELS = np.concatenate([np.arange(-60, 20, 4), np.linspace(20, BACK + 25, 9)]).astype("f")
+_TO_CEILING = np.array([0, -0.85, -0.53], np.float32)
 
 
 def places(cell: float = CELL) -> np.ndarray:
@@ -68,20 +69,27 @@ def trace(canvas: Canvas, depth: np.ndarray) -> np.ndarray:
 
 
 def illuminate(
-    depth: np.ndarray, light: Light, to_lamp: np.ndarray, to_camera: np.ndarray, softness: float
+    depth: np.ndarray,
+    light: Light,
+    to_lamp: np.ndarray,
+    to_camera: np.ndarray,
+    softness: float,
+    overhead: float,
 ) -> np.ndarray:
     """`[H, W, 3]`: the ambient light, the lamp's light and the lamp's sheen on each cell.
 
     Args:
       to_lamp, to_camera: `[3]` unit vectors.
       softness: the width of a shadow's edge, as a slope.
+      overhead: the share of the ambient light that comes from the ceiling.
     """
     down, right = np.gradient(depth, np.float32(CELL))
     normals = np.stack([right, down, -np.ones_like(depth)], axis=-1)
     normals /= np.sqrt(1 + right * right + down * down)[..., None]
     hollow = np.minimum(depth, 30)
     open_sky = 1 - 0.08 * (hollow - cv2.blur(hollow, (15, 15))).clip(-1, 7)
-    ambient = light.ambient * open_sky * (0.75 - 0.25 * normals[..., 2] - 0.3 * normals[..., 1])
+    from_ceiling = _unshadowed(depth, _TO_CEILING, 2.5) * ramp(0.8 * normals @ _TO_CEILING + 0.3)
+    ambient = light.ambient * open_sky * (1 + overhead * (1.8 * from_ceiling - 1))
 
     halfway = (to_lamp + to_camera) / np.linalg.norm(to_lamp + to_camera)
     lamp = light.lamp * _unshadowed(depth, to_lamp, softness)

@@ -14,11 +14,15 @@ def draw(canvas: Canvas, person: Person, eyes: list[Eye], rng: np.random.Generat
     """Draws a person. `rng` chooses their skin's gloss, their accessories and the light's tint."""
     points = relief.trace(canvas, person.depth)
     lighting = relief.illuminate(
-        person.depth, canvas.light, canvas.to_lamp, unit(canvas.origin), rng.uniform(0.3, 2)
+        person.depth,
+        canvas.light,
+        canvas.to_lamp,
+        unit(canvas.origin),
+        *rng.uniform((0.3, 0), (2, 0.85)).tolist(),
     )
     ambient, lamp, sheen = relief.look_up(lighting, *points[:2]).transpose(2, 0, 1)
     warmth = as_field(1 + rng.normal(0, 0.1) * np.array([1, 0, -1]))
-    light = np.sqrt(ambient / warmth + lamp * warmth)  # Light adds up before the camera's gamma.
+    light = (ambient / warmth + lamp * warmth) ** rng.uniform(0.45, 1)  # The camera's gamma.
 
     windows = [canvas.window_round(eye.centre - (0, 4, 11), (25, 22, 6)) for eye in eyes]
     skin, opacity = _skin(person, eyes, points, windows, rng)
