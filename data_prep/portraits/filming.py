@@ -85,7 +85,9 @@ def draw_framing(
 def _draw_gaze(rotation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A unit vector: near where the head faces, or near the camera and the screen below it."""
     while True:
-        angles = np.radians(rng.normal((0, -5), (16, 13)) * rng.choice([0.7, 1, 1.4]))
+        angles = np.radians(rng.normal((0, -2), (16, 12)) * rng.choice([0.7, 1, 1.4]))
+        if rng.random() < 0.15:  # At a tablet, a phone or a keyboard.
+            angles[1] = np.radians(rng.uniform(-50, -10))
         gaze = to_vector(angles) if rng.random() < 0.55 else rotation @ to_vector(angles)
         in_head = np.degrees(to_angles(gaze @ rotation))
         if np.all((_EYE_RANGE_DEG[0] < in_head) & (in_head < _EYE_RANGE_DEG[1])):
