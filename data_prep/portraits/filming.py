@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from ruda_jax.crop import XGAZE_CROP
 from ruda_jax.data_prep import synthetic
 from ruda_jax.data_prep.faces_3d import orientation
-from ruda_jax.data_prep.faces_3d_canvas import Canvas, Light
+from ruda_jax.data_prep.faces_3d_canvas import Canvas, Light, as_field
 from ruda_jax.faces.detection import FIVE_POINT_FACE
 from ruda_jax.faces.head_pose import solve_head_pose
 from ruda_jax.faces.normalisation import Normalisation, normalise, to_angles, to_vector
@@ -119,6 +119,9 @@ def record(canvas: Canvas, rng: np.random.Generator) -> np.ndarray:
     size = canvas.pixels.shape[-1]
     middle = canvas.pixels[:, size // 4 : -size // 4, size // 4 : -size // 4].mean()
     canvas.pixels[...] *= (0.55 / middle) ** rng.uniform(0, 0.8) * np.exp(rng.normal(0, 0.15))
+    canvas.pixels[...] *= as_field(np.exp(rng.normal(0, 0.05, 3)))
+    if rng.random() < 0.2:  # A monochrome camera, or an infrared one, which sees mostly red.
+        canvas.pixels[...] = (canvas.pixels * as_field(rng.dirichlet((3, 3, 1)))).sum(axis=0)
     image = canvas.photograph()
     if rng.random() < 0.75:
         return image

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from scipy.interpolate import RBFInterpolator
 
-from ruda_jax.data.images import read_image
+from ruda_jax.io.photos import read_photo
 from ruda_jax.data_prep.portraits import heads, lids, relief
 from ruda_jax.errors import UserError
 
@@ -61,7 +61,7 @@ def find(folder: pathlib.Path) -> dict[str, pathlib.Path]:
 
 @functools.cache
 def load(path: pathlib.Path, head_folder: pathlib.Path) -> Photograph:
-    photo, pixels = read_image(path), _template(path.with_suffix(".tem"))
+    photo, pixels = read_photo(path), _template(path.with_suffix(".tem"))
     left, right = (pixels[eye[:2]].mean() for eye in _EYES)
     middle, step = (left + right) / 2, (right - left) / _EYE_DISTANCE_MM
     marks = (pixels - middle) / step

@@ -61,4 +61,7 @@ def _skin(
     # Brows, lashes and creases stand out more on some people than on others.
     plain = as_field(photograph.skin)
     skin = plain * ((skin + 0.01) / plain) ** rng.uniform(0.7, 1.35)
+    # So do dark rings round the eyes, and make-up.
+    from_ring = ((np.abs(x) - 30) / 22) ** 2 + ((y - rng.normal(-1, 4)) / rng.uniform(9, 16)) ** 2
+    skin *= 1 + (0.1 - 0.6 * rng.uniform() ** 2.5) * np.exp(-(from_ring**2))
     return skin * as_field(person.tone), texels[3]
