@@ -112,8 +112,8 @@ def _head(
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     identity = rng.standard_normal(len(heads.identities), np.float32)
-    shape = np.tensordot(expression, heads.expressions, 1)
-    shape[..., 2] += heads.depth + np.tensordot(identity, heads.identities, 1)
+    shape = np.einsum("e,ehwc->hwc", expression, heads.expressions)
+    shape[..., 2] += heads.depth + np.einsum("m,mhw->hw", identity, heads.identities)
     shape = relief.look_up(shape, photograph.on_head[..., 0], photograph.on_head[..., 1])
 
     # A smooth warp keeps a network from learning the proportions of a hundred faces by heart.
