@@ -27,6 +27,7 @@ def get_config() -> ConfigDict:
     model.image_size = 224
     model.window = (0.0, 1.0, 0.0, 1.0)  # The part of the face it sees: top, bottom, left, right.
     model.cues = False  # Also learn the head's pose and the eyes' opening; `augmented` only.
+    model.mirror = False  # Predict the mean over each face and its mirror image, at twice the cost.
     model.weights = "imagenet"  # Or `random`, or a safetensors file with torchvision's names.
     model.standardise = False  # Pixels stay in [0, 1]; True applies ImageNet's mean and deviation.
 

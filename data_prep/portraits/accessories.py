@@ -54,7 +54,7 @@ class Glasses:
         )
 
     def frame(self, canvas: Canvas, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """How much of each pixel is lens, and how much is frame, at places on the glasses' front."""
+        """The shares of each pixel that are lens and frame, at places on the glasses' front."""
         (width, height), (middle, level, _) = self.radii, self.centre.tolist()
         down = (y - level) / height
         out = (np.abs(x) - middle) / width * (1 + self.taper * down.clip(-1, 1))

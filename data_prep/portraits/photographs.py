@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 from scipy.interpolate import RBFInterpolator
 
-from ruda_jax.io.photos import read_photo
 from ruda_jax.data_prep.portraits import heads, lids, relief
 from ruda_jax.errors import UserError
+from ruda_jax.io.photos import read_photo
 
 _TEMPLATE_POINTS = 189
 # The template's points for the eye on the left of the picture and the other, as `lids` lists them.

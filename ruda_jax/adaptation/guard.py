@@ -18,10 +18,7 @@ logger = logging.getLogger(__name__)
 
 def within_trained_angles(config: ConfigDict, model: Model) -> ConfigDict:
     """Beyond the turns of training, pseudo labels are wrong. The guard stops there; else, warns."""
-    trainings = [entry for entry in model.history if entry.get("action") == "train"]
-    last = trainings[-1] if trainings else {}
-    turned = last.get("consistency", "rotation") == "rotation"
-    limit = last.get("max_angle_deg", 0.0) if turned else 0.0
+    limit = model.trained_angle_deg
     if limit >= config.adapt.max_angle_deg or config.adapt.consistency != "rotation":
         return config
     fact = f"The model was trained on faces turned by up to {limit:g} degrees"

@@ -39,6 +39,14 @@ class Model:
         if self.precision not in PRECISIONS:
             raise UserError(f"precision {self.precision!r} is none of {', '.join(PRECISIONS)}")
 
+    @property
+    def trained_angle_deg(self) -> float:
+        """How far faces were turned when it was last trained; 0 if that is unknown."""
+        trainings = [entry for entry in self.history if entry.get("action") == "train"]
+        last = trainings[-1] if trainings else {}
+        turned = last.get("consistency", "rotation") == "rotation"
+        return last.get("max_angle_deg", 0.0) if turned else 0.0
+
     def predict(
         self,
         images: UInt8[np.ndarray, "N S S 3"] | Sequence[np.ndarray],

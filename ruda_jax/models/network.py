@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ruda_jax.errors import UserError
-from ruda_jax.geometry import vector_to_angles
+from ruda_jax.geometry import angle_difference, mirror_gaze, vector_to_angles
 from ruda_jax.models import backbones
 from ruda_jax.models.fast import Backend
 from ruda_jax.models.resnet import RESNETS
@@ -67,6 +67,7 @@ class Network:
       cues: whether it also tells the head's pose and how open the eyes are; see `read_cues`.
       hidden, activation: the widths of any layers before the last, and what follows each.
       vector: whether the last layer gives a direction in the camera's frame, not angles.
+      mirror: outside training, average the gaze of each face and of its mirror image.
     """
 
     architecture: str = "resnet18"
@@ -80,6 +81,7 @@ class Network:
     hidden: tuple[int, ...] = ()
     activation: str = "relu"
     vector: bool = False
+    mirror: bool = False
 
     def __post_init__(self) -> None:
         self._backbone  # noqa: B018
@@ -165,6 +167,17 @@ class Network:
           train: BatchNorm uses and updates the batch's statistics, and dropout is on.
           mask: false for images to leave out of those statistics.
         """
+        if train or not self.mirror:
+            return self._apply(variables, images, backend, train, mask)
+        # Each face stays beside its mirror image, and so on the same device.
+        pairs = jax.lax.collapse(jnp.stack([images, jnp.flip(images, axis=2)], axis=1), 0, 2)
+        gaze, features, batch_stats = self._apply(variables, pairs, backend, False, None)
+        plain, mirrored = gaze[::2], mirror_gaze(gaze[1::2])
+        return plain + angle_difference(mirrored, plain) / 2, features[::2], batch_stats
+
+    def _apply(
+        self, variables: Variables, images: Array, backend: Backend, train: bool, mask: Array | None
+    ) -> tuple[Array, Array, Any]:
         (top, bottom), (left, right) = self._window_pixels
         if self.window != WHOLE_FACE:
             images = images[:, top:bottom, left:right]

@@ -49,6 +49,7 @@ def new(
     *,
     window: Sequence[float] = WHOLE_FACE,
     cues: bool = False,
+    mirror: bool = False,
     weights: str = "imagenet",
     standardise: bool = False,
     seed: int = 0,
@@ -62,7 +63,9 @@ def new(
     """
     if architecture.endswith(".py"):
         architecture = backbones.add_backbone_file(architecture)
-    network = Network(architecture, width, image_size, window=tuple(window), cues=cues)
+    network = Network(
+        architecture, width, image_size, window=tuple(window), cues=cues, mirror=mirror
+    )
     if not standardise:
         network = dataclasses.replace(network, mean=(0.0,) * 3, std=(1.0,) * 3)
     variables = network.init(seed)

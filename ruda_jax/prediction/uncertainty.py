@@ -7,12 +7,14 @@ import numpy as np
 from ruda_jax.models import Model
 from ruda_jax.training.spread import over_views
 
-# Within the range that both the default recipe and the paper train on.
-THETAS = np.radians(np.linspace(-45, 45, 8, dtype=np.float32))
+_WIDEST_DEG = 45.0
 
 
 def uncertainty(
     model: Model, faces: Sequence[np.ndarray], batch_size: int | None = None
 ) -> np.ndarray:
     """`[N]` degrees: the RMS angle of each face's rotated-back predictions from their mean."""
-    return over_views(model, faces, THETAS, batch_size=batch_size)[1]
+    # Beyond the turns that a model has learnt, its views disagree whatever the face.
+    limit = min(model.trained_angle_deg or _WIDEST_DEG, _WIDEST_DEG)
+    thetas = np.radians(np.linspace(-limit, limit, 8, dtype=np.float32))
+    return over_views(model, faces, thetas, batch_size=batch_size)[1]

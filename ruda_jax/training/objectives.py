@@ -75,7 +75,9 @@ def augmented(
         return rotate_gaze(mirror_gaze(angles, mirrored), thetas)
 
     images = augmentation.mirror_images(batch["image"], mirrored)
-    images = augmentation.degrade(camera_key, images, degrade)
+    # A batch is in random order, so its first faces will do, and the others cost nothing.
+    if worse := round(degrade * count):
+        images = images.at[:worse].set(augmentation.degrade(camera_key, images[:worse]))
     images = augmentation.occlude(cover_key, images, occlude)
     output = context.student(images, thetas[:, None], train=True)
     gaze, labels = output.gaze[:, 0], as_seen(batch["gaze"])

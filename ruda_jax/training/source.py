@@ -1,6 +1,7 @@
 """The first phase of RUDA: training on labelled faces, from a config to a saved model."""
 
 import dataclasses
+from typing import Any
 
 from etils import epath
 from ml_collections import ConfigDict
@@ -31,7 +32,9 @@ def train(config: ConfigDict, workdir: epath.PathLike, model: Model | None = Non
     steps = methods.step_count(settings, len(source))
     method = methods.make(factory, settings, steps)
     run = plan("train", config, method, start, {"source": source}, steps)
-    notes = {"max_angle_deg": 0.0} if settings.method == "supervised" else {}
+    notes: dict[str, Any] = {"max_angle_deg": 0.0} if settings.method == "supervised" else {}
+    if "made_from" in source.settings:  # Their terms carry over to the weights.
+        notes["made_from"] = source.settings
 
     with claim(workdir, run.record, start, config.to_dict()) as work:
         return work.finished() or work.save(MODEL, loop.fit(run, start, work, notes))
