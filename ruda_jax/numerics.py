@@ -1,10 +1,15 @@
-"""Square roots and angles whose gradients stay finite at zero.
+"""Square roots and angles whose gradients stay finite at zero, and a fence against slow fusions.
 
-Each swaps in a harmless input first: masking the output alone still lets NaN into the gradient.
+Each of the former swaps in a harmless input: masking its output still lets NaN into the gradient.
 """
 
+from collections.abc import Callable
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import ArrayLike
 
 # Smaller squares overflow float32 in the derivatives; as an angle this is 1e-9 radians.
@@ -27,3 +32,9 @@ def safe_arctan2(y: Array, x: Array) -> Array:
     """`arctan2(y, x)`, which is zero with a zero gradient at the origin."""
     origin = x * x + y * y < _NEGLIGIBLE_SQUARE
     return jnp.arctan2(jnp.where(origin, 0, y), jnp.where(origin, 1, x))
+
+
+def unfused(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Stores a result. Fused with a pad or a reshape, a CPU loop works on one number at a time."""
+    with set_xla_metadata(inlineable="false"):
+        return jax.jit(function)(*arguments)

@@ -12,7 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.experimental.xla_metadata import set_xla_metadata
+
+from ruda_jax.numerics import unfused
 
 _TILE = 4
 
@@ -121,13 +122,7 @@ def with_own_gradient(x: Array) -> Array:
     return x
 
 
-with_own_gradient.defjvps(lambda tangent, *_: _unfused(lambda x: x, tangent))
-
-
-def _unfused(function: Callable[..., Array], *arguments: Array) -> Array:
-    """Fused with a reshape, a CPU loop moves single numbers instead of whole pixels."""
-    with set_xla_metadata(inlineable="false"):
-        return jax.jit(function)(*arguments)
+with_own_gradient.defjvps(lambda tangent, *_: unfused(lambda x: x, tangent))
 
 
 def _transform(matrix: np.ndarray, x: Array) -> Array:
@@ -148,7 +143,7 @@ def _gather(x: Array, stride: int, side: int, margin: int, patch_first: bool) ->
     within = (np.arange(side)[:, None] * columns + np.arange(side)).ravel()
     corners = ((jnp.arange(count)[:, None, None] * rows + tops[:, None]) * columns + lefts).ravel()
     index = corners[:, None] + within if patch_first else within[:, None] + corners
-    return _unfused(_take, pixels.reshape(-1, channels), index)
+    return unfused(_take, pixels.reshape(-1, channels), index)
 
 
 def _take(rows: Array, index: Array) -> Array:

@@ -4,6 +4,7 @@ Every function equals its textbook form, which is what the `plain` platform gets
 """
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ from flax import linen as nn
 from jax import Array
 
 from ruda_jax.models import cpu
+from ruda_jax.numerics import unfused
 
 # With fewer tiles, transforming the kernel costs more than Winograd's products save.
 _WINOGRAD_MIN_TILES = 8
@@ -100,16 +102,15 @@ def convolve_and_pool(images: Array, kernel: Array, backend: Backend) -> tuple[A
     full = convolve(blocks, block_kernel, 1, backend).reshape(*blocks.shape[:3], 4, -1)
     if backend.platform == "cpu":
         full = cpu.with_own_gradient(full)
-    return full, _pool_blocks(full)
-
-
-def _pool_blocks(blocks: Array) -> Array:
-    """Max-pools a map that is stored as `[N, H, W, 4, C]` blocks of 2x2 pixels."""
-    return cpu.with_gradient(_pool_forward, _pool_backward)(blocks)
+    pool = functools.partial(unfused, _pool_forward) if backend.platform == "cpu" else _pool_forward
+    return full, cpu.with_gradient(pool, _pool_backward)(full)
 
 
 def _pool_forward(blocks: Array) -> tuple[Array, Array]:
-    """Also returns which of its window's nine pixels won; the first, on a tie."""
+    """Max-pools a map that is stored as `[N, H, W, 4, C]` blocks of 2x2 pixels.
+
+    Also returns which of its window's nine pixels won; the first, on a tie.
+    """
     best, winner = jnp.array(-jnp.inf, blocks.dtype), jnp.int8(0)
     for place, (down, right) in enumerate(itertools.product((-1, 0, 1), repeat=2)):
         pixel = blocks[..., down % 2 * 2 + right % 2, :]

@@ -13,6 +13,7 @@ from ruda_jax import augmentation
 from ruda_jax.geometry import angle_difference, mirror_gaze, rotate_gaze
 from ruda_jax.losses import distribution_loss, pseudo_label
 from ruda_jax.metrics import angular_error, rotation_spread
+from ruda_jax.numerics import unfused
 from ruda_jax.training.step import Batches, Context, Loss
 from ruda_jax.training.views import Views, predict_views
 
@@ -77,7 +78,7 @@ def augmented(
     images = augmentation.mirror_images(batch["image"], mirrored)
     # A batch is in random order, so its first faces will do, and the others cost nothing.
     if worse := round(degrade * count):
-        images = images.at[:worse].set(augmentation.degrade(camera_key, images[:worse]))
+        images = images.at[:worse].set(unfused(augmentation.degrade, camera_key, images[:worse]))
     images = augmentation.occlude(cover_key, images, occlude)
     output = context.student(images, thetas[:, None], train=True)
     gaze, labels = output.gaze[:, 0], as_seen(batch["gaze"])
