@@ -20,8 +20,8 @@ import numpy as np
 from ruda_jax import models
 from ruda_jax.crop import XGAZE_CROP
 from ruda_jax.data.workers import usable_cores
-from ruda_jax.data_prep import faces_3d, synthetic
-from ruda_jax.data_prep.faces_3d_canvas import Light
+from ruda_jax.data_prep.rendering import drawn, synthetic
+from ruda_jax.data_prep.rendering.canvas import Light
 from ruda_jax.faces.camera import FieldOfView
 
 WARM_UP_FRAMES, SHORT_FRAMES, LONG_FRAMES = 16, 150, 1500
@@ -34,13 +34,13 @@ def swaying_head() -> list[np.ndarray]:
     frames = []
     for phase in np.linspace(0, 2 * np.pi, LOOP, endpoint=False):
         sway, nod = np.sin(phase), np.cos(phase)
-        face = faces_3d.Face(
+        face = drawn.Face(
             synthetic.identity("source", 0),
-            rotation=faces_3d.orientation(0.3 * sway, 0.1 * nod),
+            rotation=drawn.orientation(0.3 * sway, 0.1 * nod),
             position=np.array([80 * sway, 20 * nod, 600]),
-            gaze=-faces_3d.orientation(0.4 * nod, 0.2 * sway)[:, 2],
+            gaze=-drawn.orientation(0.4 * nod, 0.2 * sway)[:, 2],
         )
-        frames.append(faces_3d.render(face, camera.intrinsics, wall, Light())[..., ::-1].copy())
+        frames.append(drawn.render(face, camera.intrinsics, wall, Light())[..., ::-1].copy())
     return frames
 
 

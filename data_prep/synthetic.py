@@ -4,50 +4,19 @@ import dataclasses
 import functools
 import zlib
 
-import cv2
 import numpy as np
 
 from ruda_jax.crop import XGAZE_CROP
 from ruda_jax.data import Sample, Source, units_of
-from ruda_jax.data_prep.faces_3d import Face, orientation, render
-from ruda_jax.data_prep.faces_3d_canvas import Light, Vector
-from ruda_jax.data_prep.faces_3d_identity import Identity
+from ruda_jax.data_prep.rendering.canvas import Light
+from ruda_jax.data_prep.rendering.drawn import Face, orientation, render
+from ruda_jax.data_prep.rendering.identity import Identity
+from ruda_jax.data_prep.rendering.studio import DISTANCE_MM, WIDTH_MM, Sensor, backdrop
 from ruda_jax.errors import UserError
 
 Degrees = tuple[float, float]  # Yaw, then pitch.
 
-assert XGAZE_CROP.distance_mm and XGAZE_CROP.width_mm
-_DISTANCE_MM, WIDTH_MM = XGAZE_CROP.distance_mm, XGAZE_CROP.width_mm
 _MOST_FACES = 10_000_000
-
-
-@dataclasses.dataclass(frozen=True)
-class Sensor:
-    """What a camera does to a picture, in this order. The default changes nothing.
-
-    Attributes:
-      cast: multiplies red, green and blue.
-      gain: multiplies all three.
-      haze: the share of mid grey mixed in, which lowers contrast.
-      blur_mm: Gaussian deviation at the face, so that it means the same at every image size.
-      noise: deviation in each pixel, in levels of 255.
-    """
-
-    cast: Vector = (1.0, 1.0, 1.0)
-    gain: float = 1.0
-    haze: float = 0.0
-    blur_mm: float = 0.0
-    noise: float = 0.0
-
-    def record(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Takes a normalised uint8 `[S, S, 3]` face to what this camera would have saved."""
-        scale = np.array(self.cast, np.float32) * self.gain * (1 - self.haze)
-        image = image * scale + 128 * self.haze
-        if self.blur_mm:
-            image = cv2.GaussianBlur(image, (0, 0), self.blur_mm * len(image) / WIDTH_MM)
-        if self.noise:
-            image += self.noise * rng.standard_normal(image.shape, np.float32)
-        return np.rint(image).clip(0, 255).astype(np.uint8)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,7 +90,7 @@ def sample(domain: Domain, index: int, size: int, seed: int = 0) -> Sample:
     face = Face(
         identity(domain.name, person, seed),
         rotation=orientation(*head_pose),
-        position=np.array([0, 0, _DISTANCE_MM]),
+        position=np.array([0, 0, DISTANCE_MM]),
         gaze=-orientation(*gaze)[:, 2],
     )
     x, y, z = domain.light.direction
@@ -149,11 +118,5 @@ def _generator(seed: int, domain_name: str, purpose: str, number: int) -> np.ran
 
 def _virtual_camera(size: int) -> np.ndarray:
     """Its axis meets the pixel about which images are turned, so turning them is exact."""
-    focal, middle = size * _DISTANCE_MM / WIDTH_MM, (size - 1) / 2
+    focal, middle = size * DISTANCE_MM / WIDTH_MM, (size - 1) / 2
     return np.array([[focal, 0, middle], [0, focal, middle], [0, 0, 1]])
-
-
-def backdrop(size: int, rng: np.random.Generator) -> np.ndarray:
-    """A wall of one muted colour, out of focus."""
-    blotches = rng.uniform(90, 190) + rng.uniform(-25, 25, 3) + rng.uniform(-30, 30, (3, 3, 1))
-    return cv2.resize(blotches.astype(np.uint8), (size, size), interpolation=cv2.INTER_CUBIC)

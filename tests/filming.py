@@ -7,8 +7,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from ruda_jax.crop import XGAZE_CROP
-from ruda_jax.data_prep import faces_3d
-from ruda_jax.data_prep.faces_3d_canvas import Light
+from ruda_jax.data_prep.rendering import drawn
+from ruda_jax.data_prep.rendering.canvas import Light
 from ruda_jax.data_prep.synthetic import identity
 from ruda_jax.faces.detection import FIVE_POINT_FACE, Detection
 from ruda_jax.models import Network
@@ -38,13 +38,13 @@ def person(position, gaze, roll_deg=0):
     position = np.array(position, float)
     facing = Rotation.align_vectors([position], [[0, 0, 1]])[0]
     rotation = facing * Rotation.from_euler("z", roll_deg, degrees=True)
-    return faces_3d.Face(identity("source", 3), rotation.as_matrix(), position, unit(gaze))
+    return drawn.Face(identity("source", 3), rotation.as_matrix(), position, unit(gaze))
 
 
 def film(face, intrinsics):
     """A frame with three dots on the face, from which `DotReader` can tell the gaze."""
     width, height = np.rint(2 * intrinsics[:2, 2] + 1).astype(int)
-    image = faces_3d.render(face, intrinsics, np.full((height, width, 3), 140, np.uint8), Light())
+    image = drawn.render(face, intrinsics, np.full((height, width, 3), 140, np.uint8), Light())
     across = unit(np.cross(face.gaze + 1e-9, face.position))
     dots = face.position + _MARK_MM * np.array([face.gaze, -face.gaze, across])
     for pixel, colour in zip(project(dots, intrinsics), 255 * np.eye(3), strict=True):

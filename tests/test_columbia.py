@@ -8,7 +8,7 @@ from filming import DotReader, KnownFace, degrees_between, film, pinhole, unit
 from scipy.spatial.transform import Rotation
 
 from ruda_jax.data import open_dataset, write_dataset
-from ruda_jax.data_prep import columbia, faces_3d
+from ruda_jax.data_prep import columbia
 from ruda_jax.data_prep.synthetic import identity
 from ruda_jax.errors import UserError
 from ruda_jax.faces.normalisation import to_vector
@@ -28,7 +28,7 @@ def sitter(turn, vertical, horizontal, roll):
     head = sight * Rotation.from_euler("yz", [-turn, roll], degrees=True)
     gaze = sight * Rotation.from_euler("xy", [-vertical, -horizontal], degrees=True)
     looking = gaze.apply([0, 0, -1])
-    return faces_3d.Face(identity("source", 3), head.as_matrix(), POSITION, unit(looking))
+    return drawn.Face(identity("source", 3), head.as_matrix(), POSITION, unit(looking))
 
 
 @pytest.mark.parametrize("focal", [3400, 5000])  # The lens that is assumed, and a longer one.

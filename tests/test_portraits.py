@@ -8,10 +8,10 @@ import pytest
 
 from ruda_jax.data import open_dataset, write_dataset
 from ruda_jax.data_prep import portraits
-from ruda_jax.data_prep.faces_3d import orientation
-from ruda_jax.data_prep.faces_3d_canvas import Canvas, Light
-from ruda_jax.data_prep.portraits import filming, heads, photographs, relief, scene
-from ruda_jax.data_prep.portraits.people import draw_person
+from ruda_jax.data_prep.rendering import filming, heads, photographs, relief, scene
+from ruda_jax.data_prep.rendering.canvas import Canvas, Light
+from ruda_jax.data_prep.rendering.drawn import orientation
+from ruda_jax.data_prep.rendering.people import draw_person
 from ruda_jax.errors import UserError
 from ruda_jax.faces.detection import FIVE_POINT_FACE
 

@@ -7,9 +7,9 @@ import pytest
 from ruda_jax.crop import XGAZE_CROP
 from ruda_jax.data import open_dataset, write_dataset
 from ruda_jax.data_prep import synthetic
-from ruda_jax.data_prep.faces_3d import Face, render
-from ruda_jax.data_prep.faces_3d_canvas import Light
-from ruda_jax.data_prep.faces_3d_identity import Identity
+from ruda_jax.data_prep.rendering.canvas import Light
+from ruda_jax.data_prep.rendering.drawn import Face, render
+from ruda_jax.data_prep.rendering.identity import Identity
 from ruda_jax.data_prep.synthetic import SOURCE, TARGET, Sensor, sample
 from ruda_jax.errors import UserError
 

@@ -8,7 +8,7 @@ import dataclasses
 
 import numpy as np
 
-from ruda_jax.data_prep.faces_3d_canvas import ramp
+from ruda_jax.data_prep.rendering.canvas import ramp
 
 INNER, OUTER, UPPER, LOWER, CREASE, PUPIL, IRIS = 0, 1, slice(2, 5), slice(5, 8), 8, 9, [10, 11]
 CARUNCLE = 0.13

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ruda_jax.data_prep.faces_3d_canvas import (
+from ruda_jax.data_prep.rendering.canvas import (
     Canvas,
     Ellipsoid,
     Light,
@@ -21,7 +21,7 @@ from ruda_jax.data_prep.faces_3d_canvas import (
     ramp,
     unit,
 )
-from ruda_jax.data_prep.faces_3d_identity import EYE_LEVEL, Identity
+from ruda_jax.data_prep.rendering.identity import EYE_LEVEL, Identity
 
 _SCLERA = (0.97, 0.95, 0.93)
 _BLACK = (0.04, 0.03, 0.03)

@@ -7,7 +7,7 @@ import pathlib
 import cv2
 import numpy as np
 
-from ruda_jax.data_prep.portraits import relief
+from ruda_jax.data_prep.rendering import relief
 from ruda_jax.errors import UserError
 
 IDENTITIES = [f"identity{index:03d}" for index in range(40)]

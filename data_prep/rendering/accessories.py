@@ -5,8 +5,8 @@ import dataclasses
 import cv2
 import numpy as np
 
-from ruda_jax.data_prep.faces_3d_canvas import Canvas, Patch, as_field, ramp
-from ruda_jax.data_prep.portraits import relief
+from ruda_jax.data_prep.rendering import relief
+from ruda_jax.data_prep.rendering.canvas import Canvas, Patch, as_field, ramp
 
 
 @dataclasses.dataclass(frozen=True)

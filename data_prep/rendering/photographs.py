@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from scipy.interpolate import RBFInterpolator
 
-from ruda_jax.data_prep.portraits import heads, lids, relief
+from ruda_jax.data_prep.rendering import heads, lids, relief
 from ruda_jax.errors import UserError
 from ruda_jax.io.photos import read_photo
 

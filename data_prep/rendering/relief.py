@@ -7,7 +7,7 @@ from the middle of the four eye corners. A point of the frontal view is the comp
 import cv2
 import numpy as np
 
-from ruda_jax.data_prep.faces_3d_canvas import Canvas, Light, ramp
+from ruda_jax.data_prep.rendering.canvas import Canvas, Light, ramp
 
 LEFT, TOP, WIDTH, HEIGHT = -120.0, -110.0, 240.0, 260.0
 CELL = 2.0  # Of every map but the photograph.

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from ruda_jax.data_prep.faces_3d import orientation
-from ruda_jax.data_prep.faces_3d_canvas import unit
-from ruda_jax.data_prep.portraits import lids, relief
-from ruda_jax.data_prep.portraits.eyes import LIMBUS_MM, Eye, EyeLook
-from ruda_jax.data_prep.portraits.heads import Heads
-from ruda_jax.data_prep.portraits.lids import Lids
-from ruda_jax.data_prep.portraits.photographs import Photograph
+from ruda_jax.data_prep.rendering import lids, relief
+from ruda_jax.data_prep.rendering.canvas import unit
+from ruda_jax.data_prep.rendering.drawn import orientation
+from ruda_jax.data_prep.rendering.eyes import LIMBUS_MM, Eye, EyeLook
+from ruda_jax.data_prep.rendering.heads import Heads
+from ruda_jax.data_prep.rendering.lids import Lids
+from ruda_jax.data_prep.rendering.photographs import Photograph
 
 SIDES = (-1, 1)
 

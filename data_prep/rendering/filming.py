@@ -7,9 +7,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from ruda_jax.crop import XGAZE_CROP
-from ruda_jax.data_prep import synthetic
-from ruda_jax.data_prep.faces_3d import orientation
-from ruda_jax.data_prep.faces_3d_canvas import Canvas, Light, as_field
+from ruda_jax.data_prep.rendering import studio
+from ruda_jax.data_prep.rendering.canvas import Canvas, Light, as_field
+from ruda_jax.data_prep.rendering.drawn import orientation
 from ruda_jax.faces.detection import FIVE_POINT_FACE
 from ruda_jax.faces.head_pose import solve_head_pose
 from ruda_jax.faces.normalisation import Normalisation, normalise, to_angles, to_vector
@@ -78,7 +78,7 @@ def draw_framing(
     pose = solve_head_pose(FIVE_POINT_FACE, seen[:, :2] / seen[:, 2:], np.eye(3))
     # Other tools scale a face by the distance between its eyes, which shrinks as the head turns.
     foreshortening = np.hypot(*rotation[:2, 0]) ** max(rng.uniform(-0.8, 1.4), 0)
-    crop = dataclasses.replace(XGAZE_CROP, width_mm=synthetic.WIDTH_MM * foreshortening)
+    crop = dataclasses.replace(XGAZE_CROP, width_mm=studio.WIDTH_MM * foreshortening)
     return normalise(np.eye(3), *pose, size, crop)
 
 
@@ -107,7 +107,7 @@ def draw_light(rng: np.random.Generator) -> Light:
 
 def draw_room(size: int, rng: np.random.Generator) -> np.ndarray:
     """A wall, with the edges of some furniture."""
-    room = synthetic.backdrop(size, rng)
+    room = studio.backdrop(size, rng)
     for _ in range(rng.integers(6)):
         corners = rng.integers(-size // 2, 3 * size // 2, (2, 2)).tolist()
         cv2.rectangle(room, *corners, (rng.uniform(0, 255) * rng.uniform(0.7, 1, 3)).tolist(), -1)
@@ -126,7 +126,7 @@ def record(canvas: Canvas, rng: np.random.Generator) -> np.ndarray:
     if rng.random() < 0.75:
         return image
     side = int(rng.uniform(50, 150))
-    sensor = synthetic.Sensor(blur_mm=rng.uniform(0.1, 1.2), noise=8 * rng.uniform() ** 2)
+    sensor = studio.Sensor(blur_mm=rng.uniform(0.1, 1.2), noise=8 * rng.uniform() ** 2)
     small = sensor.record(cv2.resize(image, (side, side), interpolation=cv2.INTER_AREA), rng)
     jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, int(rng.uniform(40, 95))])[1]
     return cv2.resize(cv2.imdecode(jpeg, cv2.IMREAD_COLOR), (size, size))

@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from ruda_jax.data_prep.faces_3d_canvas import Canvas, Patch, as_field, dot, ramp, unit
-from ruda_jax.data_prep.portraits import relief
-from ruda_jax.data_prep.portraits.lids import Lids
+from ruda_jax.data_prep.rendering import relief
+from ruda_jax.data_prep.rendering.canvas import Canvas, Patch, as_field, dot, ramp, unit
+from ruda_jax.data_prep.rendering.lids import Lids
 
 # A schematic eye, in mm along the optical axis from the centre of rotation.
 LIMBUS_MM = 10.5

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ruda_jax.data_prep.faces_3d_canvas import Canvas, Patch, as_field, unit
-from ruda_jax.data_prep.portraits import accessories, lids, relief
-from ruda_jax.data_prep.portraits.eyes import Eye, draw_eyeball, draw_lashes
-from ruda_jax.data_prep.portraits.people import Person
+from ruda_jax.data_prep.rendering import accessories, lids, relief
+from ruda_jax.data_prep.rendering.canvas import Canvas, Patch, as_field, unit
+from ruda_jax.data_prep.rendering.eyes import Eye, draw_eyeball, draw_lashes
+from ruda_jax.data_prep.rendering.people import Person
 
 _WITH_GLASSES, _WITH_FRINGE = 0.35, 0.2
 

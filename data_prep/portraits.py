@@ -12,10 +12,10 @@ import numpy as np
 from ruda_jax.crop import XGAZE_CROP
 from ruda_jax.data import Sample, Source, units_of
 from ruda_jax.data_prep import synthetic
-from ruda_jax.data_prep.faces_3d_canvas import Canvas
-from ruda_jax.data_prep.portraits import filming, photographs, scene
-from ruda_jax.data_prep.portraits import heads as morphable
-from ruda_jax.data_prep.portraits.people import draw_person
+from ruda_jax.data_prep.rendering import filming, photographs, scene
+from ruda_jax.data_prep.rendering import heads as morphable
+from ruda_jax.data_prep.rendering.canvas import Canvas
+from ruda_jax.data_prep.rendering.people import draw_person
 from ruda_jax.errors import UserError
 
 _SMALLEST_CANVAS = 160  # Pixels. Smaller faces are averaged down from this.

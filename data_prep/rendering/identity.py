@@ -8,7 +8,7 @@ import dataclasses
 
 import numpy as np
 
-from ruda_jax.data_prep.faces_3d_canvas import Ellipsoid, Vector
+from ruda_jax.data_prep.rendering.canvas import Ellipsoid, Vector
 
 EYE_LEVEL = -23.0
 
