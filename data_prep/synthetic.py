@@ -43,7 +43,7 @@ class Domain:
     head_follows: float = 0.45
     light: Light = dataclasses.field(default_factory=Light)
     light_range: float = 0.25
-    sensor: Sensor = Sensor()
+    sensor: Sensor = dataclasses.field(default_factory=Sensor)
 
 
 SOURCE = Domain("source", people=200, gaze_range=(35, 35), head_range=(16, 12))

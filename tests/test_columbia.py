@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from ruda_jax.data import open_dataset, write_dataset
 from ruda_jax.data_prep import columbia
+from ruda_jax.data_prep.rendering import drawn
 from ruda_jax.data_prep.synthetic import identity
 from ruda_jax.errors import UserError
 from ruda_jax.faces.normalisation import to_vector

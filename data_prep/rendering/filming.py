@@ -109,8 +109,8 @@ def draw_room(size: int, rng: np.random.Generator) -> np.ndarray:
     """A wall, with the edges of some furniture."""
     room = studio.backdrop(size, rng)
     for _ in range(rng.integers(6)):
-        corners = rng.integers(-size // 2, 3 * size // 2, (2, 2)).tolist()
-        cv2.rectangle(room, *corners, (rng.uniform(0, 255) * rng.uniform(0.7, 1, 3)).tolist(), -1)
+        start, end = rng.integers(-size // 2, 3 * size // 2, (2, 2)).tolist()
+        cv2.rectangle(room, start, end, (rng.uniform(0, 255) * rng.uniform(0.7, 1, 3)).tolist(), -1)
     return cv2.convertScaleAbs(cv2.blur(room, (3, 3)), alpha=rng.uniform(0.05, 1.5))
 
 
@@ -129,4 +129,4 @@ def record(canvas: Canvas, rng: np.random.Generator) -> np.ndarray:
     sensor = studio.Sensor(blur_mm=rng.uniform(0.1, 1.2), noise=8 * rng.uniform() ** 2)
     small = sensor.record(cv2.resize(image, (side, side), interpolation=cv2.INTER_AREA), rng)
     jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, int(rng.uniform(40, 95))])[1]
-    return cv2.resize(cv2.imdecode(jpeg, cv2.IMREAD_COLOR), (size, size))
+    return cv2.resize(np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR)), (size, size))

@@ -100,7 +100,7 @@ def _vertices(path: pathlib.Path) -> np.ndarray:
     rows = _statements(path, "v")
     if len(rows) != _VERTEX_COUNT:
         raise UserError(f"{path} is cut short, or is not ICT-FaceKit's. Download it again.")
-    return np.loadtxt(rows, np.float32) * np.float32([10, -10, -10])  # From cm, with y up.
+    return np.loadtxt(rows, np.float32) * np.array([10, -10, -10], np.float32)  # From cm, y up.
 
 
 def _triangles(path: pathlib.Path) -> np.ndarray:

@@ -117,11 +117,11 @@ def _head(
     shape = relief.look_up(shape, photograph.on_head[..., 0], photograph.on_head[..., 1])
 
     # A smooth warp keeps a network from learning the proportions of a hundred faces by heart.
-    warp = 1.3 * rng.standard_normal((9, 8, 2), np.float32)
-    warp = cv2.resize(warp, _PLACES.shape[::-1], interpolation=cv2.INTER_CUBIC)
+    knots = 1.3 * rng.standard_normal((9, 8, 2), np.float32)
+    warp = cv2.resize(knots, _PLACES.shape[::-1], interpolation=cv2.INTER_CUBIC)
     warp[..., 1] += rng.normal(2.5 * epicanthus, 1.5) * _BROWS
     skin_shift = (warp - shape[..., :2]) * _AWAY_FROM_EYES
-    source = _PLACES + skin_shift @ np.complex64([1, 1j])
+    source = _PLACES + skin_shift @ np.array([1, 1j], np.complex64)
     depth = relief.look_up(shape[..., 2].copy(), source.real, source.imag)
     # Nobody's head was quite level in their portrait, and eyes lie deeper in some than in others.
     depth += rng.normal(0, 0.05) * _PLACES.imag.clip(-60, 60) + rng.normal(0.3, 2.3) * _SOCKETS
