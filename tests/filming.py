@@ -56,7 +56,7 @@ def film(face, intrinsics):
 class DotReader:
     """A model that sees only the cut face, as a real one does, and reads the dots of `film`."""
 
-    crop, network = XGAZE_CROP, Network(image_size=224)
+    crop, network, trained_angle_deg = XGAZE_CROP, Network(image_size=224), 90
 
     def predict(self, images, batch_size=None):
         return np.array([self._read(image.astype(float)) for image in images])

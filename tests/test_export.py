@@ -14,7 +14,7 @@ from absl import flags
 from flax import linen as nn
 from random_weights import random_faces, random_model
 
-from ruda_jax import models
+from ruda_jax import configs, models
 from ruda_jax.crop import XGAZE_CROP
 from ruda_jax.errors import UserError
 from ruda_jax.models import exporting
@@ -22,6 +22,7 @@ from ruda_jax.models.network import Bins
 
 NETWORK = models.Network("resnet8", width=4, image_size=16)
 BINNED = dataclasses.replace(NETWORK, bins=Bins(28, first_deg=-42.0, step_deg=3.0))
+BUNDLED = configs.load("bundled").model
 
 
 class Assorted(nn.Module):
@@ -58,6 +59,10 @@ def needs_extra(test):
         pytest.param(
             dataclasses.replace(NETWORK, hidden=(9, 5), activation="leaky_relu", vector=True),
             id="an MLP to a vector",
+        ),
+        pytest.param(
+            models.new(**{**BUNDLED, "width": 4, "weights": "random"}).network,
+            id="the bundled model's window, cues and mirror",
         ),
         pytest.param(models.Network("assorted", 4, 16), id="a backbone of the user's"),
     ],
@@ -109,6 +114,18 @@ def test_a_step_with_no_translation_is_named(tmp_path):
     models.add_backbone("sorting", lambda width, backend: Sorting())
     with pytest.raises(UserError, match="`sort`"):
         models.export_onnx(random_model(models.Network("sorting", 1, 16)), tmp_path / "gaze.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+@needs_extra
+def test_a_type_that_onnx_runtime_lacks_is_explained(tmp_path):
+    class Halving(nn.Module):
+        def __call__(self, x, train, mask):
+            return jnp.sin(x.astype(jnp.bfloat16))
+
+    models.add_backbone("halving", lambda width, backend: Halving())
+    with pytest.raises(UserError, match=r"backend\.dtype"):
+        models.export_onnx(random_model(models.Network("halving", 1, 16)), tmp_path / "gaze.onnx")
     assert not list(tmp_path.iterdir())
 
 

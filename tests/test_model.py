@@ -129,6 +129,33 @@ def test_faces_of_any_square_size_are_resized(model):
     np.testing.assert_array_equal(model.predict(flat), model.predict(enlarged))
 
 
+def test_mirror_averages_each_face_with_its_mirror_image_except_in_training(model):
+    network = dataclasses.replace(NETWORK, mirror=True)
+    plain, flipped = model.predict(FACES), model.predict(FACES[:, :, ::-1]) * [-1, 1]
+    assert np.abs(plain - flipped).max(0).min() > 1e-3
+    averaged = dataclasses.replace(model, network=network).predict(FACES)
+    np.testing.assert_allclose(averaged, (plain + flipped) / 2, atol=1e-6)
+
+    def outputs(network, train):
+        return jax.jit(network.apply, static_argnames="train")(model.variables, FACES, train=train)
+
+    np.testing.assert_allclose(outputs(network, False)[1], outputs(NETWORK, False)[1], atol=1e-5)
+    np.testing.assert_array_equal(outputs(network, True)[0], outputs(NETWORK, True)[0])
+
+
+@pytest.mark.parametrize(
+    ("history", "degrees"),
+    [
+        ([{"action": "import"}], 0),
+        ([{"action": "train", "max_angle_deg": 90}, {"action": "train", "max_angle_deg": 15}], 15),
+        ([{"action": "train", "max_angle_deg": 15}, {"action": "adapt", "max_angle_deg": 5}], 15),
+        ([{"action": "train", "max_angle_deg": 90, "consistency": "noise"}], 0),
+    ],
+)
+def test_the_trained_angle_is_that_of_the_last_training(model, history, degrees):
+    assert dataclasses.replace(model, history=history).trained_angle_deg == degrees
+
+
 def test_batching_changes_nothing(model):
     expected = model.predict(FACES)
     order = [3, 0, 2, 1, 1, 3]

@@ -50,8 +50,8 @@ class Constant:
 
     crop, network, variables = XGAZE_CROP, models.Network(image_size=16), {}
 
-    def __init__(self, angles=(0.0, 0.0)):
-        self.angles, self.batches = angles, []
+    def __init__(self, angles=(0.0, 0.0), trained_angle_deg=0):
+        self.angles, self.trained_angle_deg, self.batches = angles, trained_angle_deg, []
 
     def predict(self, images, batch_size=None):
         self.batches.append(len(images))
@@ -121,6 +121,13 @@ def test_uncertainty_is_zero_only_for_a_model_that_turns_with_the_image():
     # For a small fixed answer, the views lie on an arc of that radius.
     arc = np.exp(1j * np.radians(np.linspace(-45, 45, 8)))
     assert uncertainty(Constant((0.1, 0)), [face]) == pytest.approx(5.73 * arc.std(), rel=0.01)
+
+
+@pytest.mark.parametrize(("trained", "limit"), [(15, 15), (90, 45)])
+def test_uncertainty_turns_no_further_than_the_model_was_trained(trained, limit):
+    arc = np.exp(1j * np.radians(np.linspace(-limit, limit, 8)))
+    spread = uncertainty(Constant((0.1, 0), trained), [np.zeros((16, 16, 3), np.uint8)])
+    assert spread == pytest.approx(5.73 * arc.std(), rel=0.01)
 
 
 @pytest.mark.parametrize("name", ["=1+1.png", "+a.png", "-a.png", "@a.png", "\t=a.png"])

@@ -81,9 +81,15 @@ def _simplified(exported: "onnx.ModelProto") -> "onnx.ModelProto":
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath = str(pathlib.Path(folder, "model.onnx"))
-        onnxruntime.InferenceSession(
-            exported.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        try:
+            onnxruntime.InferenceSession(
+                exported.SerializeToString(), options, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # Its errors share no narrower type.
+            raise UserError(
+                "ONNX Runtime cannot run this backbone. Let it compute in `backend.dtype`, with "
+                f"ordinary Flax layers. The reason given was: {error}"
+            ) from None
         simplified = onnx.load(options.optimized_model_filepath)
     del simplified.opset_import[:]  # It lists all of ONNX Runtime's own domains, used or not.
     simplified.opset_import.extend(exported.opset_import)

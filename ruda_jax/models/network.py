@@ -67,7 +67,8 @@ class Network:
       cues: whether it also tells the head's pose and how open the eyes are; see `read_cues`.
       hidden, activation: the widths of any layers before the last, and what follows each.
       vector: whether the last layer gives a direction in the camera's frame, not angles.
-      mirror: outside training, average the gaze of each face and of its mirror image.
+      mirror: outside training, average the gaze of each face and of its mirror image. The features,
+        and so the cues, stay those of the face itself.
     """
 
     architecture: str = "resnet18"
@@ -172,8 +173,9 @@ class Network:
         # Each face stays beside its mirror image, and so on the same device.
         pairs = jax.lax.collapse(jnp.stack([images, jnp.flip(images, axis=2)], axis=1), 0, 2)
         gaze, features, batch_stats = self._apply(variables, pairs, backend, False, None)
-        plain, mirrored = gaze[::2], mirror_gaze(gaze[1::2])
-        return plain + angle_difference(mirrored, plain) / 2, features[::2], batch_stats
+        gaze, features = (x.reshape(len(images), 2, x.shape[-1]) for x in (gaze, features))
+        plain, mirrored = gaze[:, 0], mirror_gaze(gaze[:, 1])
+        return plain + angle_difference(mirrored, plain) / 2, features[:, 0], batch_stats
 
     def _apply(
         self, variables: Variables, images: Array, backend: Backend, train: bool, mask: Array | None

@@ -17,10 +17,11 @@ OPSET = 18
 # The function is traced at this prime batch size, so a length is a multiple of it only if it
 # grows with the batch.
 _BATCH = 10_007
+_END = 2**62  # Beyond any axis, whatever the batch.
 _ELEMENTWISE = {
-    **{name: name.title() for name in ["abs", "add", "and", "cos", "div", "erf", "exp", "log"]},
-    **{name: name.title() for name in ["max", "min", "mul", "neg", "not", "or", "pow", "sign"]},
-    **{name: name.title() for name in ["sin", "sqrt", "sub", "tanh"]},
+    **{name: name.title() for name in ["abs", "add", "and", "cos", "div", "erf", "exp", "floor"]},
+    **{name: name.title() for name in ["log", "max", "min", "mul", "neg", "not", "or", "pow"]},
+    **{name: name.title() for name in ["sign", "sin", "sqrt", "sub", "tanh"]},
     "copy": "Identity",
     "eq": "Equal",
     "ge": "GreaterOrEqual",
@@ -147,9 +148,12 @@ def _translate(graph: _Graph, step: JaxprEqn, *inputs: str) -> str | list[str]:
         case "transpose":
             return graph.transpose(x, given["permutation"])
         case "slice":
-            ends = [n if n % _BATCH else 2**62 for n in given["limit_indices"]]
+            ends = [n if n % _BATCH else _END for n in given["limit_indices"]]
             steps = given["strides"] or [1] * result.ndim
             return graph.slice(x, given["start_indices"], ends, range(result.ndim), steps)
+        case "rev":
+            axes = given["dimensions"]
+            return graph.slice(x, [-1] * len(axes), [-_END] * len(axes), axes, [-1] * len(axes))
         case "split" | "unstack":
             axis = given["axis"]
             edges = np.cumsum([0, *given.get("sizes", [1] * shapes[0][axis])])
