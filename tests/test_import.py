@@ -43,6 +43,10 @@ def linear(name, rows, first=0, features=16):
     return {f"{name}.weight": np.tile(bias[:, None], features), f"{name}.bias": bias}
 
 
+def branch(name):
+    return linear(f"{name}.0", 16) | linear(f"{name}.2", 1)
+
+
 def prefixed(prefix, state):
     return {prefix + name: tensor for name, tensor in state.items()}
 
@@ -112,6 +116,9 @@ def test_other_float_types_under_any_file_name(write, dtype):
         (trunk() | linear("fc", 5), r"unknown layout: fc.weight \(5, 16\)"),
         (trunk() | linear("fc_yaw", 66) | linear("fc_pitch", 66), "unknown layout"),
         (trunk() | linear("gaze", 2) | linear("pose", 2), "unknown layout"),
+        (trunk() | linear("yaw_left", 1) | linear("yaw_right", 1), "unknown layout"),
+        (trunk() | linear("yaw_pitch.0", 1) | linear("yaw_pitch.1", 1), "unknown layout"),
+        (trunk() | branch("yaw") | branch("pitch"), "unknown layout"),
         (trunk() | linear("gaze", 2), "do not show the order.*--order=yaw,pitch"),
         (PTGAZE | {"layer1.0.conv2.bias": np.ones(4)}, "lacks: 'layer1.0.conv2.bias'"),
         ({"params/head/kernel": np.ones(1)}, "Pass its folder as --model"),

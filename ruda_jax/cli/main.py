@@ -13,7 +13,7 @@ VERBS = {
     "evaluate": ("evaluate", "measure a model's angular error"),
     "predict": ("predict", "write the gaze in photos, a video, a webcam or a dataset as CSV"),
     "calibrate": ("calibrate", "fit a person's gaze to a screen"),
-    "import": ("import_weights", "turn ETH-XGaze, ptgaze or L2CS-Net weights into a model"),
+    "import": ("import_weights", "turn PyTorch gaze weights into a model"),
     "export": ("export", "write a model as ONNX"),
     "reproduce": ("reproduce", "run the paper's tables, and write a report"),
 }

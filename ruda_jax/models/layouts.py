@@ -150,8 +150,9 @@ def recognise(state: StateDict, trunk: str, features: int, taken: set[str]) -> L
 
 def _own(linear: dict[str, tuple[int, ...]], features: int) -> Layout | None:
     """Chains the layers by their shapes, and where those leave a choice, by their names."""
-    singles = [name for name, (outputs, _) in linear.items() if outputs == 1]
-    pair = [name for angle in ("yaw", "pitch") for name in singles if angle in name.lower()]
+    yaws, pitches = ([n for n in linear if angle in n.lower()] for angle in ("yaw", "pitch"))
+    # Further layers named after one angle would be its own branch, and not links of the chain.
+    pair = yaws + pitches if len(yaws) == len(pitches) == 1 and yaws != pitches else []
     left, chain, width = [name for name in linear if name not in pair], [], features
     while fitting := [name for name in left if linear[name][1] == width]:
         name = min(fitting, key=lambda name: linear[name][0] != linear[name][1])
@@ -160,7 +161,7 @@ def _own(linear: dict[str, tuple[int, ...]], features: int) -> Layout | None:
         width = linear[name][0]
     if left:
         return None
-    if len(set(pair)) == 2 and all(linear[name][1] == width for name in pair):
+    if pair and all(linear[name] == (1, width) for name in pair):
         return Layout(OWN, "", tuple(pair), "yaw,pitch", crop=Crop(), hidden=tuple(chain))
     if chain and not pair and width in (2, 3):
         order = "x,y,z" if width == 3 else None
