@@ -69,11 +69,8 @@ def sample(
     person = draw_person(everyone[chosen], everyone, morphable.load(heads), rng)
     shot = filming.draw_shot(person.landmarks(), size, rng)
     eyes = person.eyes((shot.target - shot.position) @ shot.rotation, filming.draw_blink(rng))
-    canvas = Canvas(
-        filming.draw_room(size, rng),
-        *(shot.intrinsics, shot.rotation, shot.position),
-        filming.draw_light(rng),
-    )
+    room, light = filming.draw_room(size, rng), filming.draw_light(rng)
+    canvas = Canvas(room, shot.intrinsics, shot.rotation, shot.position, light)
     scene.draw(canvas, person, eyes, rng)
     return Sample(
         image=filming.record(canvas, rng),

@@ -95,12 +95,11 @@ def draw_glasses(canvas: Canvas, face: Patch, glasses: Glasses, rng: np.random.G
     x, y = np.where(front[0] < 0, as_field(optical[0]), as_field(optical[1]))
     x, y = x + (columns - x) / glasses.magnification, y + (rows - y) / glasses.magnification
     through = np.stack(
-        [cv2.remap(c, x, y, 1, borderMode=cv2.BORDER_REPLICATE) for c in face.pixels]
+        [cv2.remap(c, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) for c in face.pixels]
     )
     through = through * rng.uniform(0.8, 1) + _reflections(front[0], front[1] - float(level), rng)
-    through += rng.uniform(0, 0.5) ** 2 * ramp(
-        4 * cv2.GaussianBlur(frame + back, (0, 0), 0.8)
-    )  # Its edge.
+    lens_edge = ramp(4 * cv2.GaussianBlur(frame + back, (0, 0), 0.8))
+    through += rng.uniform(0, 0.5) ** 2 * lens_edge
     patch.pixels[...] += lens * in_front * (through - patch.pixels)
 
     edge, hinge = middle + width + 6, level - 0.5 * height + 1

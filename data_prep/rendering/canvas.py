@@ -164,16 +164,14 @@ class Canvas:
         """The rows and columns that an upright box covers; at least one of each."""
         return self._window_of(self.project(centre + _BOX * radii))
 
-    def draw_strands(
-        self, paths: np.ndarray, colour: ArrayLike, opacity: float, thickness: int = 1
-    ) -> None:
-        """Draws `[N, K, 3]` hairs over everything, each `thickness` quarters of a pixel wide."""
+    def draw_strands(self, paths: np.ndarray, colour: ArrayLike, opacity: float) -> None:
+        """Draws `[N, K, 3]` hairs over everything, each a quarter of a pixel wide."""
         pixels = self.project(paths)
         rows, columns = window = self._window_of(pixels.reshape(-1, 2))
         height, width = self._depth[window].shape
         fine = np.zeros((4 * height, 4 * width), np.uint8)
         lines = 4 * (pixels - (columns.start, rows.start)) + 2
-        cv2.polylines(fine, list(lines.astype(np.int32)), False, 255, thickness)
+        cv2.polylines(fine, list(lines.astype(np.int32)), False, 255)
         cover = cv2.resize(fine, (width, height), interpolation=cv2.INTER_AREA)
         view = self.pixels[:, *window]
         view += cover * np.float32(opacity / 255) * (as_field(colour) - view)

@@ -15,6 +15,7 @@ from ruda_jax.faces.head_pose import solve_head_pose
 from ruda_jax.faces.normalisation import Normalisation, normalise, to_angles, to_vector
 
 _NEAREST_MM, _FARTHEST_MM = 250, 2500
+_WIDEST_HEAD_POSE = np.array([1, 0.7])  # Yaw and pitch in radians.
 _EYE_RANGE_DEG = np.array([[-45, -45], [45, 28]])  # The least and the most yaw and pitch.
 # How YuNet misplaces the eyes, the nose and the mouth corners of these faces.
 _LANDMARK_BIAS_MM = np.outer([0, 0, 3, -4, -4], (0, 1, 0))
@@ -49,14 +50,13 @@ class Shot:
 
 def draw_shot(landmarks: np.ndarray, size: int, rng: np.random.Generator) -> Shot:
     """Poses a head with these `[5, 3]` landmarks, and frames it as `FaceFinder` would."""
-    head = np.radians(rng.normal(0, (20, 11)) * rng.choice([0.6, 1, 1.4])).clip(
-        (-1, -0.7), (1, 0.7)
-    )
+    head = np.radians(rng.normal(0, (20, 11)) * rng.choice([0.6, 1, 1.4]))
+    head = head.clip(-_WIDEST_HEAD_POSE, _WIDEST_HEAD_POSE)
     rotation = orientation(*head) @ Rotation.from_euler("z", rng.normal(0, 0.1)).as_matrix()
     distance = float(np.exp(rng.uniform(np.log(_NEAREST_MM), np.log(_FARTHEST_MM))))
     position = np.array([0, 0, distance])
 
-    view = draw_framing(landmarks, rotation, position, size, rng)
+    view = _draw_framing(landmarks, rotation, position, size, rng)
     intrinsics = view.warp @ view.rotation.T
     rotation, position = view.rotation @ rotation, view.rotation @ position
     centre = position[2] * np.array([0, 0, 1])
@@ -66,7 +66,7 @@ def draw_shot(landmarks: np.ndarray, size: int, rng: np.random.Generator) -> Sho
     return Shot(intrinsics / intrinsics[2, 2], rotation, position, target, centre)
 
 
-def draw_framing(
+def _draw_framing(
     landmarks: np.ndarray,
     rotation: np.ndarray,
     position: np.ndarray,

@@ -10,8 +10,10 @@ import numpy as np
 
 from ruda_jax.data_prep.rendering.canvas import ramp
 
-INNER, OUTER, UPPER, LOWER, CREASE, PUPIL, IRIS = 0, 1, slice(2, 5), slice(5, 8), 8, 9, [10, 11]
-CARUNCLE = 0.13
+INNER, OUTER = 0, 1  # The corners.
+UPPER, LOWER = slice(2, 5), slice(5, 8)  # The margins between them.
+CREASE, PUPIL, IRIS = 8, 9, [10, 11]
+CARUNCLE = 0.13  # The usual `Lids.caruncle`.
 
 _ALONG = np.linspace(0, 1, 33)
 _ARCH = 4 * _ALONG * (1 - _ALONG)

@@ -13,11 +13,7 @@ from ruda_jax.io import files
 FORMAT_VERSION = 1
 MANIFEST = "ruda_dataset.json"  # Written last: a dataset without it is incomplete.
 PROGRESS = "ruda_unfinished"  # What a conversion needs in order to resume.
-ANGLES = ("gaze", "head_pose")
-LABELS = (
-    *ANGLES,
-    "eye_opening",
-)  # Each is a pair. Every record has room for the angles.
+LABELS = ("gaze", "head_pose", "eye_opening")  # Pairs. Every record has room for the first two.
 OFFSETS = np.dtype([("shard", "<u4"), ("length", "<u4"), ("offset", "<u8")])
 
 

@@ -159,17 +159,14 @@ def _index(
         skipped.update(receipt.skipped)
     columns = {
         name: np.concatenate([receipt.columns[name] for receipt in receipts])
-        for name in ("id", "subject", *layout.ANGLES)
+        for name in ("id", "subject", *layout.LABELS)
     }
     if not len(columns["id"]):
         for job in jobs:
             job.path.unlink(missing_ok=True)
         return None
-    openings = np.concatenate(
-        [r.columns.get("eye_opening", np.empty((0, 2), "f")) for r in receipts]
-    )
-    if len(openings) == len(columns["id"]):
-        columns["eye_opening"] = openings
+    if len(columns["eye_opening"]) < len(columns["id"]):
+        del columns["eye_opening"]
     known = {name: ~np.isnan(columns[name][:, 0]) for name in layout.LABELS if name in columns}
     if known["gaze"].any() and not known["gaze"].all():
         odd = columns["id"][known["gaze"].argmin()].decode()
