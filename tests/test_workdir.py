@@ -36,7 +36,9 @@ def train(monkeypatch):
 def test_a_finished_run_continues_and_keeps_its_result(train, tmp_path):
     run = tmp_path / "run"
     short = train(run, train__steps=3)
+    (run / "model" / "exported").mkdir()
     train(run, train__steps=5)
+    assert (run / "model" / "exported").exists()
     long = train(run, train__steps=8)
     assert_same(long, train(tmp_path / "unbroken", train__steps=8))
     assert tiny.logged(run) == tiny.logged(tmp_path / "unbroken")

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import filelock
 from etils import epath
@@ -22,18 +22,6 @@ class Taken(UserError):
     """The folder holds the results of other work."""
 
 
-class Claim(NamedTuple):
-    """A held folder.
-
-    Attributes:
-      earlier: the record of the work that is being resumed, if any is.
-      check: raises if the hold has been lost, which can happen only in a bucket.
-    """
-
-    earlier: Record | None
-    check: Callable[[], None]
-
-
 @contextlib.contextmanager
 def claim(
     file: epath.Path,
@@ -42,37 +30,41 @@ def claim(
     *,
     reserved: Sequence[str] = (),
     reconcile: Callable[[Record, Record], Record] = lambda stored, _: stored,
-) -> Iterator[Claim]:
+) -> Iterator[tuple[Record | None, Callable[[], None]]]:
     """Holds the folder of `file` for the work that `record` describes, new or resumed.
+
+    Yields the stored record if the work is resumed, and a function that raises if the hold has
+    been lost, which can happen only in a bucket.
 
     Args:
       file: where the record is kept.
-      record: everything that decides the results, as JSON.
+      record: everything that decides the results, as JSON. A stored file that lacks its first
+        key is somebody else's.
       results: patterns of what the work writes. Until there is any, other work may take over.
       reserved: patterns of what else it would overwrite.
       reconcile: takes the stored record and this one. Returns the first, with any changes made
         that still count as the same work.
     """
-    folder, record = file.parent, as_json(record)
+    folder, record = file.parent, _as_json(record)
 
     def found(patterns: Sequence[str]) -> list[str]:
         return [entry.name for pattern in patterns for entry in folder.glob(pattern)]
 
     with _hold(folder) as check:
         stored = files.read_json(file) if file.exists() else None
-        ours = isinstance(stored, dict) and stored.keys() & record.keys()
+        ours = isinstance(stored, dict) and next(iter(record)) in stored
         if not ours and (names := found([*results, *reserved, file.name])):
             raise Taken(f"{folder} already holds other results ({names[0]}). {_ELSEWHERE}")
         if not (stored and found(results)):
             stored = None
             files.write_json(file, record)
-        elif changed := differences(reconcile(stored, record), record):
+        elif changed := differences(_as_json(reconcile(stored, record)), record):
             listed = "; ".join(f"its {n} is {a!r}, not {b!r}" for n, (a, b) in changed.items())
             raise Taken(f"{folder} holds a different run: {listed}. {_ELSEWHERE}")
-        yield Claim(stored, check)
+        yield stored, check
 
 
-def as_json(record: Record) -> Record:
+def _as_json(record: Record) -> Record:
     """As it would be read back, with lists for tuples."""
     return json.loads(json.dumps(record))
 

@@ -74,7 +74,7 @@ def claim(path: epath.PathLike, run: Record, start: Model, config: Record) -> It
     """
     path = epath.Path(path if files.is_remote(path) else os.path.abspath(path))
     hosts.require_agreement(run)
-    record = {"format_version": FORMAT_VERSION, **run}
+    record = {"action": run["action"], "format_version": FORMAT_VERSION, **run}
     advice = faults.advice(
         memory=f"Use more devices, or lower --config.{run['action']}.batch_size or .views in "
         "another --workdir. Any checkpoints are intact.",
@@ -122,8 +122,8 @@ def migrated(run: Record, path: epath.Path) -> Record:
     if version == 1:
         gone = ("anchor", "report", "degrade") if run["action"] == "adapt" else ()
         run = _BEFORE_VERSION_2[run["action"]] | {n: x for n, x in run.items() if n not in gone}
-    network = dataclasses.asdict(Network.from_json(run["network"]))
-    return folders.as_json(run | {"format_version": FORMAT_VERSION, "network": network})
+    network = dataclasses.asdict(Network()) | run["network"]  # Newer fields had their defaults.
+    return run | {"format_version": FORMAT_VERSION, "network": network}
 
 
 def _set_aside(path: epath.Path, steps: int) -> None:
@@ -135,11 +135,12 @@ def _set_aside(path: epath.Path, steps: int) -> None:
                 f"its weights with --model={path} in another --workdir."
             )
         kept = path / f"steps-{steps}"
-        for file in [*(path / MODEL).iterdir(), *(path / name for name in _NOTES)]:
-            if file.is_file():
-                files.copy(file, kept / file.relative_to(path))
-        (path / MODEL / "model.json").unlink()  # First, so that no part passes for a model.
-        (path / MODEL).rmtree()
+        saved = [file for file in (path / MODEL).iterdir() if file.is_file()]
+        for file in [*saved, *(path / name for name in _NOTES if (path / name).exists())]:
+            files.copy(file, kept / file.relative_to(path))
+        # The description first, so that no part passes for a model. Any folders are the user's.
+        for file in path / MODEL / "model.json", *saved:
+            file.unlink(missing_ok=True)
         logger.info(f"Continuing the finished run. Its model is now {kept / MODEL}.")
     for name in "report.json", "report.png":
         (path / name).unlink(missing_ok=True)

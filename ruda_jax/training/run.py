@@ -41,7 +41,7 @@ def plan(
     """`action` is `train` or `adapt`, which is also the config's section."""
     record = {
         "action": action,
-        **{name: value for name, value in config[action].items() if name != "report"},
+        **{name: value for name, value in config[action].to_dict().items() if name != "report"},
         **({"method_code": method.code} if method.code else {}),
         "steps": steps,
         "seed": config.seed,

@@ -12,9 +12,10 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict, FrozenConfigDict
 
+from ruda_jax import models
 from ruda_jax.experiments.reproduction.plan import Run, Study
 from ruda_jax.experiments.reproduction.tables import SPREAD, Table
-from ruda_jax.models import Backend, Network
+from ruda_jax.models import Backend
 from ruda_jax.runtime import faults, sharding
 from ruda_jax.training import compiled, methods
 
@@ -78,16 +79,13 @@ def _program(run: Run) -> tuple[str, FrozenConfigDict, FrozenConfigDict]:
 @faults.advice(memory="Use more devices, or lower --config.train.batch_size.")
 def _measure(model: ConfigDict, train: ConfigDict, precision: str) -> Speed:
     """Times a supervised step on as many blank faces as RAT has views."""
-    network, mesh = (
-        Network(model.architecture, model.width, model.image_size),
-        sharding.all_devices(),
-    )
+    fresh = models.new(model.architecture, model.width, model.image_size, weights="random")
+    network, mesh = fresh.network, sharding.all_devices()
     count = train.batch_size * (1 + train.views)
     if jax.default_backend() == "cpu":
         count = min(count, _MOST_ON_CPU)
     method = dataclasses.replace(methods.supervised(train, 1000), batch_sizes={"source": count})
-    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), network.shapes())
-    state = sharding.replicate(compiled.initial_state(method, network, zeros, 0), mesh)
+    state = sharding.replicate(compiled.initial_state(method, network, fresh.variables, 0), mesh)
     rows = sharding.padded_size(count, mesh)
     images = np.zeros((rows, model.image_size, model.image_size, 3), np.uint8)
     faces = {"image": images, "gaze": np.zeros((rows, 2), np.float32)}

@@ -99,7 +99,8 @@ class Study:
         config.update(task.source.as_role("source") | task.target.as_role("target"))
         if row.resnet50:
             config.model.update(recipe.resnet50(config.model))
-        name = f"{config.model.architecture}-{_change(config.train, row.train)}"
+        backbone = pathlib.Path(config.model.architecture).stem  # It may be a Python file.
+        name = f"{backbone}-{_change(config.train, row.train)}"
         return Run(self.workdir / _RUNS / _slug(task.source.name) / name, "train", config, task)
 
 
@@ -146,8 +147,8 @@ def _pin(workdir: epath.Path, record: folders.Record) -> None:
         return {section: values | stored.get(section, {}) for section, values in wanted.items()}
 
     file = workdir / _RECORD
-    with folders.claim(file, record, [_RUNS], reserved=["report.*"], reconcile=added) as held:
-        files.write_json(file, (held.earlier or {}) | record)
+    with folders.claim(file, record, [_RUNS], reserved=["report.*"], reconcile=added) as (old, _):
+        files.write_json(file, (old or {}) | record)
 
 
 def _change(section: ConfigDict, changes: Changes) -> str:
