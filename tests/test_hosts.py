@@ -155,6 +155,14 @@ def test_two_slurm_tasks_print_one_evaluation(tmp_path):
     assert not second.stdout
 
 
+def test_two_hosts_evaluate_a_checkpoint(tmp_path):
+    model = tiny.FIXTURES / "v2" / "adaptation"
+    arguments = ["evaluate", f"--model={model}", f"--data={tiny.FACES}", "--json"]
+    first, second = cluster(tmp_path, ruda, [arguments] * 2)
+    assert (first.wait(), second.wait()) == (0, 0), first.stderr
+    assert json.loads(first.stdout)["count"] == tiny.COUNT
+
+
 def start_long_run(folder, count=2):
     arguments = tiny.command("train", folder / "run", train__steps=10**6)
     hosts = cluster(folder, ruda, [arguments] * count)

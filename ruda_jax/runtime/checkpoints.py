@@ -11,7 +11,6 @@ import json
 import logging
 import os
 import pathlib
-import re
 import tempfile
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -30,7 +29,6 @@ logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 SEAL = "checkpoint.json"  # Written last: without it there is no checkpoint.
 _ARRAYS = "state"
-_ALONE = ocp.options.MultiprocessingOptions(active_processes={0})
 
 
 class Checkpoint(NamedTuple):
@@ -87,7 +85,7 @@ def read(folder: epath.Path) -> Checkpoint:
                 files.copy(folder / name, local / name)
             if _digest(local / name) != digest:
                 raise Damaged(folder, name)
-        with ocp.Checkpointer(_handler(), multiprocessing_options=_ALONE) as orbax:
+        with ocp.Checkpointer(_handler(), multiprocessing_options=_alone()) as orbax:
             return Checkpoint(folder, orbax.restore(local / _ARRAYS), seal.get("about"))
 
 
@@ -117,19 +115,20 @@ class Saver(contextlib.ExitStack):
     def check(self) -> None:
         """Raises the error of a background save that has failed."""
         if self._step:
-            with _os_errors():
-                self._manager.check_for_errors()
+            self._manager.check_for_errors()
 
     def wait(self) -> None:
         if self._step:
-            with _os_errors():
-                self._manager.wait_until_finished()
+            self._manager.wait_until_finished()
 
     @functools.cached_property
     def _manager(self) -> ocp.CheckpointManager:
         # A killed save leaves no seal, and the run would have resumed from a later, intact step.
-        self._keep_only([f for f in sealed(self._directory) if int(f.name) < self._step])
-        self.callback(lambda: self._keep_only(sealed(self._directory)))
+        earlier = [folder for folder in sealed(self._directory) if int(folder.name) < self._step]
+        _keep_only(self._directory, earlier)
+        local = epath.Path(self.enter_context(_on_disk(self._directory)))
+        local.mkdir(exist_ok=True)
+        self.callback(lambda: _keep_only(local, sealed(local)))  # Clears up after a failed save.
         options = ocp.CheckpointManagerOptions(
             preservation_policy=ocp.checkpoint_managers.LatestN(self._kept),
             save_decision_policy=ocp.checkpoint_managers.FixedIntervalPolicy(1),
@@ -138,13 +137,10 @@ class Saver(contextlib.ExitStack):
                 post_finalization_callback=self._seal,
                 create_directories_asynchronously=False,
             ),
-            multiprocessing_options=_ALONE,
+            multiprocessing_options=_alone(),
             create=False,
         )
-        local = self.enter_context(_on_disk(self._directory))
-        local.mkdir(exist_ok=True)
         manager = _Manager(local, options=options, item_handlers={_ARRAYS: _handler()})
-        self.enter_context(_os_errors())
         return self.enter_context(manager)
 
     def _seal(self) -> None:
@@ -157,23 +153,30 @@ class Saver(contextlib.ExitStack):
         if files.is_remote(self._directory):
             for name in [*digests, SEAL]:
                 files.copy(local / name, self._directory / str(self._step) / name)
-            self._keep_only(sealed(self._directory)[-self._kept :])
-
-    def _keep_only(self, wanted: list[epath.Path]) -> None:
-        for folder in set(_folders(self._directory)) - set(wanted):
-            (folder / SEAL).unlink(missing_ok=True)
-            if folder.exists():  # In a bucket, it goes with its last file.
-                folder.rmtree()
+            _keep_only(self._directory, sealed(self._directory)[-self._kept :])
 
 
-def _handler() -> ocp.PyTreeCheckpointHandler:
-    return ocp.PyTreeCheckpointHandler(multiprocessing_options=_ALONE)
+def _keep_only(directory: epath.Path, wanted: list[epath.Path]) -> None:
+    for folder in set(_folders(directory)) - set(wanted):
+        (folder / SEAL).unlink(missing_ok=True)
+        if folder.exists():  # In a bucket, it goes with its last file.
+            folder.rmtree()
 
 
 def _folders(directory: epath.Path) -> list[epath.Path]:
     """Steps, and Orbax's temporary names for them."""
     entries = directory.iterdir() if directory.exists() else ()
     return [entry for entry in entries if entry.name.partition(".orbax")[0].isdecimal()]
+
+
+def _alone() -> ocp.options.MultiprocessingOptions:
+    """Each host reads and writes by itself, and waits for no other."""
+    host = jax.process_index()
+    return ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+
+
+def _handler() -> ocp.PyTreeCheckpointHandler:
+    return ocp.PyTreeCheckpointHandler(multiprocessing_options=_alone())
 
 
 @contextlib.contextmanager
@@ -184,17 +187,6 @@ def _on_disk(folder: epath.Path) -> Iterator[pathlib.Path]:
             yield pathlib.Path(temporary)
     else:
         yield pathlib.Path(os.path.abspath(folder))
-
-
-@contextlib.contextmanager
-def _os_errors() -> Iterator[None]:
-    """TensorStore raises `ValueError` for them, with the number in its message."""
-    try:
-        yield
-    except ValueError as error:
-        if found := re.search(r"os_error_code='(\d+)'", str(error)):
-            raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
-        raise
 
 
 def _named(tree: Any) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 import contextlib
 import errno
+import os
+import re
 from collections.abc import Iterator
 
 from jax.errors import JaxRuntimeError
@@ -14,9 +16,14 @@ def advice(*, memory: str, disk: str = "Make room.") -> Iterator[None]:
     """Turns a full disk or exhausted memory into a `UserError` that ends with what to do."""
     try:
         yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise UserError(f"the disk is full ({error.strerror}). {disk}") from error
+    except (OSError, ValueError) as error:
+        # TensorStore, which writes checkpoints, gives the system's error only in its message.
+        found = re.search(r"os_error_code='(\d+)'", str(error))
+        number = int(found[1]) if found else getattr(error, "errno", 0)
+        if number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise UserError(f"the disk is full ({os.strerror(number)}). {disk}") from error
+        if found:
+            raise OSError(number, os.strerror(number)) from error
         raise
     except (MemoryError, JaxRuntimeError) as error:
         # XLA gives its status only in the message.

@@ -127,7 +127,10 @@ def _require_free(address: str) -> None:
 
 
 def _store() -> Any:
-    """The coordinator's key-value store. Unlike a collective, it reaches a host that is busy."""
+    """The coordinator's key-value store. Unlike a collective, it reaches a host that is busy.
+
+    JAX has no public way to it. This is Orbax's, which is outside its documented API too.
+    """
     import orbax.checkpoint as ocp  # Slow to import, and one host has no use for it.
 
     return ocp.multihost.get_jax_distributed_client()
