@@ -95,6 +95,19 @@ def test_training_learns_and_compiles_once(tmp_path, caplog):
     assert model.history[-1]["max_angle_deg"] == 0
 
 
+def test_the_default_recipe_lowers_the_error_on_a_hazy_camera(tmp_path):
+    config = tiny.config(train__steps=400, train__learning_rate=1e-2, train__method="supervised")
+    config.log_every, config.train.schedule = 50, "cosine"
+    model = training.train(config, tmp_path / "trained")
+    faces = (FACES[index] for index in range(len(FACES)))
+    hazy = [data.Sample(**f | {"image": np.uint8(0.8 * f["image"] + (20, 35, 50))}) for f in faces]
+    data.write_samples(hazy, tmp_path / "hazy", lossless=True)
+    adapted = training.adapt(default_recipe(tmp_path / "hazy"), tmp_path / "adapted", model)
+    unseen = data.open_dataset(tmp_path / "hazy").without(adapted.history[-1]["ids"])
+    before, after = (training.evaluate(m, unseen).mean_error_deg for m in (model, adapted))
+    assert after < before - 1
+
+
 def test_the_bundled_config_teaches_the_cues(tmp_path):
     faces = (FACES[index] for index in range(8))
     data.write_samples(
@@ -223,6 +236,13 @@ def test_a_users_own_files_are_never_replaced(name, tmp_path):
     with pytest.raises(UserError, match=name):
         training.train(tiny.config(), tmp_path)
     assert (tmp_path / name).read_text() == "mine"
+
+
+def test_another_tools_run_json_is_not_taken_for_ours(tmp_path):
+    (tmp_path / "run.json").write_text(theirs := '{"seed": 1, "format_version": 1}')
+    with pytest.raises(UserError, match=r"other results \(run\.json\)"):
+        training.train(tiny.config(), tmp_path)
+    assert (tmp_path / "run.json").read_text() == theirs
 
 
 def test_a_tilde_after_the_equals_sign_is_home(ruda, tmp_path):

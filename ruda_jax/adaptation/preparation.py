@@ -7,30 +7,20 @@ agreement by learning the faces, as training does.
 
 import dataclasses
 import logging
-from typing import Any
 
 import numpy as np
 
 from ruda_jax.adaptation.evidence import Behaviour, observe, witnesses
 from ruda_jax.data import Dataset
 from ruda_jax.models import Model
-from ruda_jax.models.resnet import RESNETS
 from ruda_jax.training.statistics import refreshed
 from ruda_jax.training.views import Views
 
 logger = logging.getLogger(__name__)
 
-NOTHING: dict[str, Any] = {"refresh": 0.0, "filter": None}  # For a model's history.
 FILTERS = {"half the colour": 0.5, "grey": 0.0}  # The saturation that each leaves.
 _FEWEST_FACES = 20  # To judge a filter by.
 _LEAST_RANGE_DEG = 1.0  # Below it, as with a still face, shrinking cannot be told from a gain.
-
-
-def applies(model: Model, refresh: float, search: bool) -> bool:
-    wanted, architecture = bool(refresh or search), model.network.architecture
-    if wanted and architecture not in RESNETS:
-        logger.info(f"The refresh and the filter are for ResNets, so {architecture} gets neither.")
-    return wanted and architecture in RESNETS
 
 
 def prepare(start: Model, faces: Dataset, views: Views, refresh: float, search: bool) -> Model:

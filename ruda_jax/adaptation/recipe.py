@@ -8,13 +8,18 @@ from ml_collections import ConfigDict
 
 from ruda_jax import configs
 from ruda_jax.adaptation import guard, preparation
+from ruda_jax.data import Dataset
+from ruda_jax.io.folders import Record
 from ruda_jax.models import Model
-from ruda_jax.runtime.workdir import MODEL, PREPARED, claim
+from ruda_jax.models.resnet import RESNETS
+from ruda_jax.runtime.workdir import MODEL, PREPARED, Workdir, claim
 from ruda_jax.training import loop, methods, selection
 from ruda_jax.training.run import plan
 from ruda_jax.training.views import Views
 
 logger = logging.getLogger(__name__)
+
+_UNPREPARED: Record = {"refresh": 0.0, "filter": None}  # For a model's history.
 
 
 def adapt(
@@ -36,7 +41,7 @@ def adapt(
         logger.warning(f"{target.path} has only {len(target)} faces, so all of them are used.")
     if config.adapt.method in methods.ADAPTATION:
         config = guard.within_trained_angles(config, start)
-    settings, views = config.adapt, Views.of(config.adapt)
+    settings = config.adapt
     faces = selection.draw(target, settings.images, config.seed)
     steps = methods.step_count(settings, len(faces))
     factory = factory or methods.named(methods.ADAPTATION, settings.method, "adapt")
@@ -49,20 +54,29 @@ def adapt(
     with claim(workdir, run.record, start, config.to_dict()) as work:
         if finished := work.finished():
             return finished
-        ready, done = start, preparation.NOTHING
-        # A method that also reads the source needs first layers that suit the source's camera.
-        if "source" not in datasets and preparation.applies(
-            start, settings.refresh, settings.filter
-        ):
-            prepared = work.load(PREPARED) or work.save(
-                PREPARED,
-                preparation.prepare(start, faces, views, settings.refresh, settings.filter),
-            )
-            ready = dataclasses.replace(start, variables=prepared.variables)
-            done = {name: prepared.history[-1][name] for name in done}
+        if "source" in datasets:  # Such a method needs first layers that suit the source's camera.
+            ready, done = start, _UNPREPARED
+        else:
+            ready, done = _prepared(work, faces, settings)
         adapted = loop.fit(run, ready, work, notes | done)
         if settings.guard or settings.report:
             adapted = guard.review(
                 start, adapted, target, faces, settings.max_angle_deg, settings.guard, work.path
             )
         return work.save(MODEL, adapted)
+
+
+def _prepared(work: Workdir, faces: Dataset, settings: ConfigDict) -> tuple[Model, Record]:
+    """The model after the refresh and the filter, and what it got. A resumed run loads both."""
+    start, architecture = work.start, work.start.network.architecture
+    if not (settings.refresh or settings.filter):
+        return start, _UNPREPARED
+    if architecture not in RESNETS:
+        logger.info(f"The refresh and the filter are for ResNets, so {architecture} gets neither.")
+        return start, _UNPREPARED
+    if not (model := work.load(PREPARED)):
+        views = Views.of(settings)
+        model = preparation.prepare(start, faces, views, settings.refresh, settings.filter)
+        model = work.save(PREPARED, model)
+    done = {name: model.history[-1][name] for name in _UNPREPARED}
+    return dataclasses.replace(model, history=start.history), done
