@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import logging
 import math
+import os
 import pathlib
 import re
 
@@ -17,6 +18,7 @@ from ruda_jax.data.source import DEFAULT_SPLIT
 from ruda_jax.data_prep import folders, listed
 from ruda_jax.errors import UserError
 from ruda_jax.faces.normalisation import scale_gaze
+from ruda_jax.io import files
 from ruda_jax.io.tables import Table
 
 _logger = logging.getLogger(__name__)
@@ -108,7 +110,7 @@ def source(
 
 def _label_files(root: pathlib.Path) -> list[pathlib.Path]:
     label_folders = folders.matching(root, "labels?")
-    found = (path for folder in label_folders for path in folder.rglob("*"))
+    found = (path for folder in label_folders if folder.is_dir() for path in files.walk(folder))
     return folders.in_order(path for path in found if path.suffix.lower() == ".label")
 
 
@@ -175,7 +177,7 @@ def _refuse_overlap(tables: list[_LabelFile]) -> None:
 def _image_folder(root: pathlib.Path, table: _LabelFile) -> pathlib.Path:
     images = next(iter(folders.matching(root, "images?")), root)
     candidates = [images / table.split, images, root]  # ETH-XGaze's paths leave out the split.
-    found = (c for name in table.names[:100] for c in candidates if (c / name).exists())
+    found = (c for name in table.names[:100] for c in candidates if os.path.exists(c / name))
     return next(found, images)
 
 

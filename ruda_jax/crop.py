@@ -2,7 +2,10 @@
 
 import dataclasses
 import math
+import numbers
 from typing import Literal
+
+from ruda_jax.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +22,15 @@ class Crop:
     kind: Literal["camera", "box", "unknown"] = "unknown"
     distance_mm: float | None = None
     width_mm: float | None = None
+
+    def __post_init__(self) -> None:
+        lengths = (self.distance_mm, self.width_mm)
+        if self.kind == "camera":
+            sound = all(isinstance(mm, numbers.Real) and 0 < float(mm) < math.inf for mm in lengths)
+        else:
+            sound = self.kind in ("box", "unknown") and lengths == (None, None)
+        if not sound:
+            raise UserError("a crop is box, unknown, or camera with a positive distance and width")
 
     def __str__(self) -> str:
         if self.kind == "camera":

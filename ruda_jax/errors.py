@@ -24,4 +24,4 @@ class Interrupted(KeyboardInterrupt):
 
     def __init__(self, received: signal.Signals, outcome: str = ""):
         super().__init__(f"stopped by {received.name}. {outcome}".strip())
-        self.status = 128 + received
+        self.received, self.status = received, 128 + received

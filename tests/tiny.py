@@ -47,7 +47,10 @@ def config(**changes):
 
 
 def command(verb, workdir, model=MODEL, **changes):
-    overrides = [f"--config.{name}={value}" for name, value in _settings(changes).items()]
+    settings = _settings(changes)
+    if verb == "adapt" and "source" not in changes:
+        del settings["source"]
+    overrides = [f"--config.{name}={value}" for name, value in settings.items()]
     return [verb, "--config=paper", f"--workdir={workdir}", f"--model={model}", *overrides]
 
 

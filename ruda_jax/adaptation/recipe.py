@@ -49,7 +49,9 @@ def adapt(
     if "source" in method.batch_sizes:
         datasets["source"] = selection.configured_dataset(config, "source")
     run = plan("adapt", config, method, start, datasets, steps)
-    notes = {"drawn_from": selection.split_fingerprint(target), "ids": faces.ids}
+    if not method.code and (identity := methods.identity(factory, settings.method)):
+        run = dataclasses.replace(run, record=run.record | {"factory": identity})
+    notes = selection.describe_drawn(faces)
 
     with claim(workdir, run.record, start, config.to_dict()) as work:
         if finished := work.finished():

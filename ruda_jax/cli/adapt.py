@@ -10,6 +10,8 @@ If a run is interrupted, the same command resumes it. Given more steps or epochs
 finished run, whose results move to WORKDIR/steps-N.
 """
 
+import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from absl import flags
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from ruda_jax.models import Model
 
 TAKES_ARGUMENTS = True
+_SOME_STEPS = 100  # To make a method only to ask what it reads.
 
 _CONFIG = config_flag.define("default")
 _MODEL = ModelFlag()
@@ -41,25 +44,45 @@ def main(argv: list[str]) -> None:
 
     devices.set_up()
     method = comparisons.find(config.adapt.method)
+    asked = any(argument.partition("=")[0] == "--config.source" for argument in argv)
+    if asked and config.source and "source" not in method(config.adapt, _SOME_STEPS).batch_sizes:
+        raise UserError(
+            f"the method {config.adapt.method} does not read --config.source. Leave it out."
+        )
     model = _MODEL.load()
-    if not config.target or media_flags.is_dataset(config.target):
-        media_flags.refuse_for("a prepared dataset", _SECONDS)
-    else:
-        # Twice as many as adaptation draws, so that some stay unseen.
-        config.target = _prepare(config.target, 2 * config.adapt.images, model)
-    training.adapt(config, _WORKDIR.value, model, method)
+    with contextlib.ExitStack() as stack:
+        if not config.target or media_flags.is_dataset(config.target):
+            media_flags.refuse_for("a prepared dataset", _SECONDS)
+        else:
+            # Twice as many as adaptation draws, so that some stay unseen.
+            faces = _prepared(config.target, 2 * config.adapt.images, model)
+            config.target = stack.enter_context(faces)
+        training.adapt(config, _WORKDIR.value, model, method)
 
 
-def _prepare(media: str, count: int, model: "Model") -> str:
-    """Cuts faces from the whole of the media into the work folder, once, and returns their path."""
+@contextlib.contextmanager
+def _prepared(media: str, count: int, model: "Model") -> Iterator[str]:
+    """Cuts faces from the whole of the media into the work folder, once, and yields their path.
+
+    No face is left in a folder that turns out to be another run's.
+    """
     import jax
     from etils import epath
 
     from ruda_jax.data_prep.media import write_spread
+    from ruda_jax.io.folders import Taken
+    from ruda_jax.runtime import workdir
 
     if jax.process_count() > 1:
         raise UserError("on several hosts the target must be a dataset. Run `ruda prepare media`.")
     path = epath.Path(_WORKDIR.value) / "target"
+    workdir.refuse_other_work(path.parent, "adapt")
+    is_new = not path.exists()
     options = {"seconds": _SECONDS.value, **media_flags.resolve(media)}
     write_spread(media, path, count, model.crop, model.network.image_size, **options)
-    return str(path)
+    try:
+        yield str(path)
+    except Taken:
+        if is_new:
+            path.rmtree()
+        raise

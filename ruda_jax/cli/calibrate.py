@@ -26,7 +26,7 @@ def main(_: list[str]) -> None:
     from ruda_jax.io import files
     from ruda_jax.runtime import devices
 
-    files.refuse_existing(_OUTPUT.value)
+    files.require_new_file(_OUTPUT.value, "screen.json")
     devices.set_up()
     predictor = prediction.Predictor(_MODEL.load(), **media_flags.resolve(_INPUT.value))
     fit = prediction.calibrate(predictor, _INPUT.value, _POINTS.value)

@@ -20,7 +20,9 @@ def main(argv: list[str]) -> None:
         raise UserError("--output is missing. Name a file, such as gaze.onnx.")
 
     from ruda_jax import models
+    from ruda_jax.io import files
 
+    files.require_new_file(_OUTPUT.value, "gaze.onnx")
     model = _MODEL.load()
     difference = models.export_onnx(model, _OUTPUT.value)
     size = model.network.image_size

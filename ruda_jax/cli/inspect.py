@@ -33,7 +33,7 @@ def main(argv: list[str]) -> None:
     from ruda_jax.io import files
 
     if _OUTPUT.value:
-        files.refuse_existing(_OUTPUT.value)
+        files.require_new_file(_OUTPUT.value, "faces.png")
     if _SPLIT.value or _SUBJECTS.value or _IDS.value:
         from ruda_jax.training import selection
 

@@ -1,7 +1,13 @@
 """The `ruda` command. Only the chosen verb is imported, so help is instant."""
 
 import importlib
+import io
+import os
+import signal
 import sys
+
+from ruda_jax.errors import Interrupted, UserError
+from ruda_jax.io.signals import interrupting
 
 # Verb: (module in this package, summary).
 VERBS = {
@@ -30,6 +36,25 @@ def usage() -> str:
 
 def main() -> None:
     verb, *arguments = sys.argv[1:] or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot spell every name.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            with interrupting(signal.SIGINT):
+                _run(verb, arguments)
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # As in `ruda --help | head`. Python would flush again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (UserError, OSError) as error:
+        sys.exit(f"ruda {verb}: {error}")
+    except KeyboardInterrupt as stop:
+        print(f"ruda {verb}: {str(stop) or 'interrupted.'}", file=sys.stderr)
+        sys.exit(stop.status if isinstance(stop, Interrupted) else 130)
+
+
+def _run(verb: str, arguments: list[str]) -> None:
     if verb in ("-h", "--help", "help"):
         print(usage())
         return

@@ -3,15 +3,19 @@
 usage: ruda predict [--model=M] --input=PATH --output=FILE.csv [--annotated=FILE]
 
 A frame with no face gets one row that is empty from `face` on. Ctrl-C ends a webcam's recording.
+If a run on files is stopped, the same command goes on from the file in hand.
 """
 
+import hashlib
 import logging
+import os
 import pathlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from ruda_jax.cli import media_flags
+import ruda_jax
+from ruda_jax.cli import media_flags, runner
 from ruda_jax.cli.model_flag import ModelFlag
 from ruda_jax.errors import UserError
 
@@ -49,9 +53,7 @@ def main(_: list[str]) -> None:
     from ruda_jax.runtime import devices
 
     if _OUTPUT.value != "-":
-        if pathlib.Path(_OUTPUT.value).is_dir() or not _OUTPUT.value:
-            raise UserError(f"--output={_OUTPUT.value} is a folder. Name a file, as in gaze.csv.")
-        files.refuse_existing(_OUTPUT.value)
+        files.require_new_file(_OUTPUT.value, "gaze.csv")
     devices.set_up()
     model = _MODEL.load()
     (_predict_dataset if media_flags.is_dataset(_INPUT.value) else _predict_media)(model)
@@ -60,54 +62,64 @@ def main(_: list[str]) -> None:
 
 
 def _predict_dataset(model: "Model") -> None:
-    import tqdm
-
-    from ruda_jax.prediction import table
+    from ruda_jax.prediction import outputs
     from ruda_jax.training import selection
 
     media_flags.refuse_for("a prepared dataset", _ANNOTATED, _SCREEN, _SECONDS)
     dataset = selection.select(_INPUT.value, _SPLIT.value, _SUBJECTS.value, _IDS.value)
     selection.report_differences(model, dataset)
-    rows = table.dataset_rows(model, dataset, _UNCERTAINTY.value)
-    with table.writing(_OUTPUT.value, table.dataset_columns(_UNCERTAINTY.value)) as write:
-        for row in tqdm.tqdm(rows, "predict", len(dataset), unit=" faces", delay=1):
-            write(row)
+    outputs.write_dataset(model, dataset, _OUTPUT.value, _request(model), _UNCERTAINTY.value)
 
 
 def _predict_media(model: "Model") -> None:
     import cv2
     import jax
-    import tqdm
 
-    from ruda_jax.io import files
-    from ruda_jax.io.media import Webcam, find_media, until_interrupted
-    from ruda_jax.prediction import Predictor, annotation, load_screen, table
+    from ruda_jax.io.media import Webcam, find_media
+    from ruda_jax.prediction import Predictor, load_screen, outputs
 
     if _SPLIT.value or _SUBJECTS.value or _IDS.value:
         raise UserError("--split, --subjects and --ids choose from a prepared dataset. Drop them.")
-    recordings = find_media(_INPUT.value, _SECONDS.value)
+    recordings, annotated = find_media(_INPUT.value, _SECONDS.value), _annotated()
+    if annotated and pathlib.Path(_INPUT.value).resolve() in annotated.resolve().parents:
+        # What a stopped run drew inside the input is not more input.
+        inside = annotated.resolve().relative_to(pathlib.Path(_INPUT.value).resolve())
+        recordings = [r for r in recordings if not pathlib.Path(r.name).is_relative_to(inside)]
+        if not recordings:
+            raise UserError(f"--annotated={annotated} already exists. Choose another name.")
     predictor = Predictor(
         model, **media_flags.resolve(_INPUT.value), uncertainty=_UNCERTAINTY.value
     )
     if _SCREEN.value:
         predictor.screen = load_screen(_SCREEN.value, predictor)
-    predictions = predictor.media(recordings, skip_unreadable=_SKIP.value)
-    if isinstance(recordings[0], Webcam):
-        predictions = until_interrupted(predictions)
-    elif jax.default_backend() == "cpu":
+    if not isinstance(recordings[0], Webcam) and jax.default_backend() == "cpu":
         cv2.setNumThreads(1)  # The network has the cores, and OpenCV's idle threads would spin.
-    if _ANNOTATED.value:
-        if files.is_remote(_ANNOTATED.value) or _ANNOTATED.value == _OUTPUT.value:
-            raise UserError("--annotated must be a local path, other than --output.")
-        paths = annotation.plan(recordings, pathlib.Path(_ANNOTATED.value))
-        predictions = annotation.saving(predictions, recordings, paths)
+    request = _request(model)
+    outputs.write_media(predictor, recordings, _OUTPUT.value, request, annotated, _SKIP.value)
 
-    frames = faces = empty = 0
-    total = sum(recording.length for recording in recordings) or None
-    with table.writing(_OUTPUT.value, table.media_columns(predictor)) as write:
-        for prediction in tqdm.tqdm(predictions, "predict", total, unit=" frames", delay=1):
-            for row in table.media_rows(prediction):
-                write(row)
-            frames, faces = frames + 1, faces + len(prediction.gazes)
-            empty += not prediction.gazes
-    _logger.info(f"{faces:,} faces in {frames:,} frames; no face in {empty:,} of them.")
+
+def _annotated() -> pathlib.Path | None:
+    from ruda_jax.io import files
+
+    if not _ANNOTATED.value:
+        return None
+    path = pathlib.Path(_ANNOTATED.value)
+    if files.is_remote(_ANNOTATED.value) or path.resolve() == pathlib.Path(_OUTPUT.value).resolve():
+        raise UserError("--annotated must be a local path, other than --output.")
+    return path
+
+
+def _request(model: "Model") -> dict[str, Any]:
+    """What decides the rows: the model, and every option, with a file standing for its content."""
+    from ruda_jax.models import storage
+
+    request = {"model": storage.fingerprint(model)[:16], "version": ruda_jax.__version__}
+    for flag in runner.options():
+        if flag.name in (_INPUT.name, _ANNOTATED.name):
+            request[flag.name] = flag.value and os.path.realpath(flag.value)
+        elif flag.name not in (_MODEL.flag.name, _OUTPUT.name, _SKIP.name):
+            request[flag.name] = flag.value
+            if isinstance(flag.value, str) and os.path.isfile(flag.value):
+                content = pathlib.Path(flag.value).read_bytes()
+                request[flag.name] = hashlib.sha256(content).hexdigest()[:16]
+    return request

@@ -1,4 +1,4 @@
-"""What every verb shares: flag parsing, help, and turning mistakes into one message.
+"""What every verb shares: flag parsing, help and the log.
 
 A verb is a module with a docstring, absl flags and `main(argv)`. It sets `TAKES_ARGUMENTS` if it
 reads `argv`, and imports heavy modules inside `main`, so that its help is instant.
@@ -12,7 +12,7 @@ from types import ModuleType
 
 from absl import app, flags
 
-from ruda_jax.errors import Interrupted, UserError
+from ruda_jax.errors import UserError
 
 _HOME = re.compile(r"^(--[\w.]+=@?)~(?=/|$)")
 
@@ -52,11 +52,6 @@ def run(verb: str, module: ModuleType, arguments: list[str]) -> None:
         if getattr(error.__cause__, "name", None) != "gcsfs":
             raise
         sys.exit(f"ruda {verb}: gs:// needs the gcs extra. In the checkout: pip install '.[gcs]'")
-    except (UserError, OSError) as error:
-        sys.exit(f"ruda {verb}: {error}")
-    except KeyboardInterrupt as stop:
-        print(f"ruda {verb}: {str(stop) or 'interrupted.'}", file=sys.stderr)
-        sys.exit(stop.status if isinstance(stop, Interrupted) else 130)
     except _bucket_errors() as error:
         sys.exit(f"ruda {verb}: Cloud Storage failed ({error}). Check the path and your login.")
 
@@ -71,11 +66,15 @@ def _bucket_errors() -> tuple[type[Exception], ...]:
     return HttpError, GoogleAuthError
 
 
-def _help(module: ModuleType) -> str:
+def options() -> list[flags.Flag]:
+    """The verb's own flags, without those of absl and other libraries."""
     ours = [name for name in flags.FLAGS.flags_by_module_dict() if name.startswith("ruda_jax.")]
-    options = [flag for name in ours for flag in flags.FLAGS.get_flags_for_module(name)]
+    return [flag for name in ours for flag in flags.FLAGS.get_flags_for_module(name)]
+
+
+def _help(module: ModuleType) -> str:
     lines = [module.__doc__ or "", "options:"]
-    for flag in options:
+    for flag in options():
         default = f" (default: {flag.default})" if flag.default else ""
         text = flags.text_wrap(f"{flag.help}{default}", 100, indent=" " * 6)
         lines.append(f"  --{flag.name}\n{text}")

@@ -117,10 +117,11 @@ class Dataset:
         column = self._reader.labels[name]
         return np.array(column) if self._rows is None else column[self._rows]
 
-    def _having(self, name: str, values: Iterable[str]) -> "Dataset":
-        wanted = _encoded(values)
-        if not len(wanted):
+    def _having(self, name: str, values: Iterable[str] | None) -> "Dataset":
+        if values is None:
             return self
+        if not len(wanted := _encoded(values)):
+            raise UserError(f"the list of {name}s is empty. Name some, or leave it out for all.")
         column = self._column(name)
         if len(unknown := np.setdiff1d(wanted, column)):
             raise UserError(
@@ -138,16 +139,16 @@ def open_dataset(
     path: epath.PathLike,
     split: str | None = None,
     *,
-    subjects: Iterable[str] = (),
-    ids: Iterable[str] = (),
+    subjects: Iterable[str] | None = None,
+    ids: Iterable[str] | None = None,
 ) -> Dataset:
     """Opens what `ruda prepare` wrote. A remote split is first copied to the user's cache.
 
     Args:
       path: a local or `gs://` folder.
       split: not needed if there is only one.
-      subjects: if any are given, only their samples.
-      ids: if any are given, only these samples. The stored order is kept.
+      subjects: only their samples.
+      ids: only these samples. The stored order is kept.
     """
     path = epath.Path(path)
     manifest = layout.read_manifest(path)
@@ -165,21 +166,25 @@ def open_dataset(
         folder = stage(path, names, layout.digest(split, entry))
     else:
         folder = pathlib.Path(path).absolute()
+    try:
+        crop = Crop(**manifest["crop"])
+    except (TypeError, UserError) as error:
+        raise UserError(f"{path / layout.MANIFEST} is damaged ({error}). Restore it.") from None
     dataset = Dataset(
         path,
         split,
         manifest["image_size"],
-        Crop(**manifest["crop"]),
+        crop,
         manifest["settings"],
         manifest["skipped"],
         SplitReader(folder, split, entry),
-        tuple(entry["angles"]),
+        tuple(name for name in entry["angles"] if name in layout.LABELS),
     )
     return dataset._having("subject", subjects)._having("id", ids)
 
 
 def _encoded(names: Iterable[str]) -> np.ndarray:
-    names = [names] if isinstance(names, str) else names
+    names = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     return np.array([str(name).encode(errors="backslashreplace") for name in names], np.bytes_)
 
 

@@ -15,6 +15,21 @@ MANIFEST = "ruda_dataset.json"  # Written last: a dataset without it is incomple
 PROGRESS = "ruda_unfinished"  # What a conversion needs in order to resume.
 LABELS = ("gaze", "head_pose", "eye_opening")  # Pairs. Every record has room for the first two.
 OFFSETS = np.dtype([("shard", "<u4"), ("length", "<u4"), ("offset", "<u8")])
+_SPLIT_FORM = {
+    "count": int,
+    "angles": [str],
+    "shard_lengths": [int],
+    "shard_bytes": [int],
+    "images_digest": str,
+    "labels_digest": str,
+}
+_FORM = {
+    "image_size": int,
+    "crop": {"kind": str, "distance_mm": float | int | None, "width_mm": float | int | None},
+    "settings": dict,
+    "skipped": {str: int},
+    "splits": {str: _SPLIT_FORM},
+}
 
 
 def shard_name(split: str, index: int, count: int) -> str:
@@ -50,9 +65,11 @@ def read_manifest(path: epath.Path) -> dict[str, Any]:
         problem = "is not a prepared dataset" if path.exists() else "does not exist"
         raise UserError(f"{path} {problem}. Give the --output folder of `ruda prepare`.")
     manifest = files.read_json(path / MANIFEST)
+    files.require_form(manifest, {"format_version": int}, path / MANIFEST)
     if manifest["format_version"] > FORMAT_VERSION:
         raise UserError(
             f"{path} has dataset format {manifest['format_version']}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade ruda_jax."
         )
+    files.require_form(manifest, _FORM, path / MANIFEST)
     return manifest

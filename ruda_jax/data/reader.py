@@ -1,5 +1,6 @@
 """Random access to the files of one split."""
 
+import contextlib
 import functools
 import os
 import pathlib
@@ -12,13 +13,21 @@ import numpy as np
 from ruda_jax.data import layout, records
 from ruda_jax.errors import UserError
 
-_MOST_OPEN_SHARDS = 240  # Systems commonly allow a process 1,024 open files.
+# Systems commonly allow a process 1,024 open files. Threads can share one only through `pread`,
+# which Windows lacks.
+_MOST_OPEN_SHARDS = 240 if hasattr(os, "pread") else 0
 _ADVICE = "Restore it, or prepare the dataset again."
 
 
 def shard_names(split: str, entry: dict[str, Any]) -> list[str]:
     count = len(entry["shard_lengths"])
     return [layout.shard_name(split, index, count) for index in range(count)]
+
+
+def _holds_labels(dtype: np.dtype) -> bool:
+    names = [(name, f"S{dtype[name].itemsize}") for name in ("id", "subject")]
+    pairs = [(name, "<f4", (2,)) for name in layout.LABELS]
+    return dtype in (np.dtype([*names, *pairs[:2]]), np.dtype([*names, *pairs]))
 
 
 class SplitReader:
@@ -31,6 +40,8 @@ class SplitReader:
     def __init__(self, folder: pathlib.Path, split: str, entry: dict[str, Any]) -> None:
         self.folder, self.split, self.entry = folder, split, entry
         self._shards = [str(folder / name) for name in shard_names(split, entry)]
+        if len(self._shards) != len(entry["shard_bytes"]):
+            raise UserError(f"{folder / layout.MANIFEST} is damaged. {_ADVICE}")
         for shard, size in zip(self._shards, entry["shard_bytes"], strict=True):
             if not os.path.exists(shard):
                 raise UserError(f"{shard} is missing. {_ADVICE}")
@@ -73,14 +84,16 @@ class SplitReader:
         if shard in self._descriptors:
             return os.pread(self._descriptors[shard], length, offset)
         with open(self._shards[shard], "rb", buffering=0) as file:
-            return os.pread(file.fileno(), length, offset)
+            file.seek(offset)
+            return file.read(length)
 
     def _map(self, name: str, digest: str | None = None) -> np.ndarray:
         path = self.folder / name
-        try:
+        with contextlib.suppress(Exception):  # NumPy parses a header as Python, with any error.
             table = np.asarray(np.load(path, mmap_mode="r"))
-            if len(table) == self.entry["count"] and (not digest or digest == layout.digest(table)):
+            intact = table.dtype == layout.OFFSETS
+            if digest:  # It covers the bytes, but not the header that says what they are.
+                intact = digest == layout.digest(table) and _holds_labels(table.dtype)
+            if intact and table.shape == (self.entry["count"],):
                 return table
-        except (OSError, ValueError, EOFError):
-            pass
         raise UserError(f"{path} is missing or damaged. {_ADVICE}")

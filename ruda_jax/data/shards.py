@@ -114,7 +114,7 @@ class ShardJob:
 
 def _names(sample: Sample) -> dict[str, bytes]:
     names = {"id": sample.id, "subject": sample.subject}
-    return {name: text.encode(errors="backslashreplace") for name, text in names.items()}
+    return {name: str(text).encode(errors="backslashreplace") for name, text in names.items()}
 
 
 def _labels(sample: Sample) -> dict[str, Any]:

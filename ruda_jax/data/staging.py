@@ -45,7 +45,7 @@ def stage(remote: epath.Path, names: Sequence[str], key: str) -> pathlib.Path:
 def _size(file: epath.Path) -> int:
     if not file.exists():
         raise UserError(f"{file} is missing. Restore it, or prepare the dataset again.")
-    return file.stat().length
+    return files.size(file)
 
 
 def _copy(folder: pathlib.Path, file: epath.Path) -> None:

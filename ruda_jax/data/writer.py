@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import PIL.Image
 from etils import epath
 
 from ruda_jax.crop import Crop
@@ -79,17 +80,23 @@ def write_samples(
 ) -> None:
     """Writes samples held in memory, or a mapping of splits to them, at the first image's size."""
     by_split = samples if isinstance(samples, Mapping) else {DEFAULT_SPLIT: samples}
-    splits = {name: list(split) for name, split in by_split.items()}
+    splits = {name: [*map(_with_array, split)] for name, split in by_split.items()}
     units = [Unit(split.__iter__, len(split), name) for name, split in splits.items()]
     everything = [sample for split in splits.values() for sample in split]
     arrays = [sample.image for sample in everything if isinstance(sample.image, np.ndarray)]
     if not arrays or len(arrays) < len(everything):
-        raise ValueError("write_samples needs at least one sample, and arrays as images")
+        raise UserError("write_samples needs at least one sample, and arrays as images")
     # With no input files to compare, this keeps other samples from resuming an interrupted call.
     labels = [repr((s.id, s.subject, s.gaze, s.head_pose, s.eye_opening)) for s in everything]
     settings = {"content": layout.digest(labels, *arrays)}
     source = Source(units, max(arrays[0].shape[:2]), crop or Crop(), settings)
     write_dataset(source, path, lossless=lossless)
+
+
+def _with_array(sample: Sample) -> Sample:
+    if isinstance(sample.image, PIL.Image.Image):
+        return dataclasses.replace(sample, image=np.asarray(sample.image.convert("RGB")))
+    return sample
 
 
 def _check(source: Source) -> None:

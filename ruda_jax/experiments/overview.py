@@ -90,7 +90,7 @@ def save_picture(overviews: Sequence[Overview], path: epath.Path) -> None:
     rows = figure.subfigures(len(overviews), squeeze=False)[:, 0]
     for row, overview in zip(rows, overviews, strict=True):
         _draw_split(row, overview)
-    with files.atomic(path) as temporary, temporary.open("wb") as file:
+    with files.atomic(path, replace=False) as temporary, temporary.open("wb") as file:
         figure.savefig(file, format="png", dpi=110)
 
 

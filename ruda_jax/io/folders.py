@@ -30,6 +30,7 @@ def claim(
     *,
     reserved: Sequence[str] = (),
     reconcile: Callable[[Record, Record], Record] = lambda stored, _: stored,
+    fix: str = _ELSEWHERE,
 ) -> Iterator[tuple[Record | None, Callable[[], None]]]:
     """Holds the folder of `file` for the work that `record` describes, new or resumed.
 
@@ -44,24 +45,31 @@ def claim(
       reserved: patterns of what else it would overwrite.
       reconcile: takes the stored record and this one. Returns the first, with any changes made
         that still count as the same work.
+      fix: the advice if the folder holds other work.
     """
     folder, record = file.parent, _as_json(record)
-
-    def found(patterns: Sequence[str]) -> list[str]:
-        return [entry.name for pattern in patterns for entry in folder.glob(pattern)]
 
     with _hold(folder) as check:
         stored = files.read_json(file) if file.exists() else None
         ours = isinstance(stored, dict) and next(iter(record)) in stored
-        if not ours and (names := found([*results, *reserved, file.name])):
-            raise Taken(f"{folder} already holds other results ({names[0]}). {_ELSEWHERE}")
-        if not (stored and found(results)):
+        if not ours:
+            refuse_results(folder, [*results, *reserved, file.name], fix)
+        if not (stored and _found(folder, results)):
             stored = None
             files.write_json(file, record)
         elif changed := differences(_as_json(reconcile(stored, record)), record):
             listed = "; ".join(f"its {n} is {a!r}, not {b!r}" for n, (a, b) in changed.items())
-            raise Taken(f"{folder} holds a different run: {listed}. {_ELSEWHERE}")
+            raise Taken(f"{folder} holds a different run: {listed}. {fix}")
         yield stored, check
+
+
+def refuse_results(folder: epath.Path, patterns: Sequence[str], fix: str = _ELSEWHERE) -> None:
+    if names := _found(folder, patterns):
+        raise Taken(f"{folder} already holds other results ({names[0]}). {fix}")
+
+
+def _found(folder: epath.Path, patterns: Sequence[str]) -> list[str]:
+    return [entry.name for pattern in patterns for entry in folder.glob(pattern)]
 
 
 def _as_json(record: Record) -> Record:

@@ -50,9 +50,7 @@ def find_media(
         return [_recording(path, path.name)]
     if media == "" or not path.is_dir():
         raise UserError(f"'{media}' does not exist as a file or folder. Check the path.")
-    below = (file.relative_to(path) for file in path.rglob("*") if file.is_file())
-    names = [name for name in below if not any(part.startswith(".") for part in name.parts)]
-    names.sort(key=files.natural_order)
+    names = [file.relative_to(path) for file in files.walk(path)]
     usable = [n for n in names if photos.SUFFIX.match(n.suffix) or video.SUFFIX.match(n.suffix)]
     if not usable:
         raise UserError(f"{path} holds no photos or videos, such as .jpg, .png or .mp4 files.")

@@ -14,6 +14,9 @@ def resize_face(image: np.ndarray, size: int) -> np.ndarray:
 
 def letterbox(image: np.ndarray, size: int) -> np.ndarray:
     """Resizes to a square. It pads with black, since stretching would change directions."""
+    if (scale := size / max(image.shape[:2])) < 1:  # First, or a long strip's square is huge.
+        shape = [max(1, round(scale * length)) for length in image.shape[1::-1]]
+        image = cv2.resize(image, shape, interpolation=cv2.INTER_AREA)
     height, width = image.shape[:2]
     side = max(height, width)
     if height != width:

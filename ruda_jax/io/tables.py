@@ -12,6 +12,7 @@ from ruda_jax.errors import UserError
 
 _SEPARATORS = ",;\t| "
 _LINES_ABOVE_HEADER = 50
+_NUMBERS = re.compile(r"[\W_e]*\d[\W\de]*", re.IGNORECASE)
 
 
 def read_lines(path: pathlib.Path) -> Iterator[str]:
@@ -104,14 +105,21 @@ class Table:
                 )
             if matches:
                 self.headings[column] = matches[0]
+        self._needed = [self._header.index(self.headings[column]) for column in required]
 
     def __iter__(self) -> Iterator[Row]:
         positions = {column: self._header.index(name) for column, name in self.headings.items()}
         lines = itertools.islice(read_lines(self.path), self._header_line, None)
         reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True)
+        line = self._header_line + 1  # Where the next row starts.
         try:
             for cells in reader:
-                where = f"{self.path}, line {self._header_line + reader.line_num}"
+                where, line = f"{self.path}, line {line}", self._header_line + reader.line_num + 1
+                if any(self._swallows_rows(*each) for each in enumerate(cells) if "\n" in each[1]):
+                    raise UserError(
+                        f"{where}: a quote is left open, and takes in the rows below. "
+                        "Close or remove it."
+                    )
                 cells = _trimmed(cells)
                 if not cells or _is_header(cells, self._header):
                     continue
@@ -123,8 +131,21 @@ class Table:
                 cells += [""] * (len(self._header) - len(cells))
                 yield Row(where, {column: cells[at] for column, at in positions.items()})
         except csv.Error as error:
-            line = self._header_line + reader.line_num
             raise UserError(f"{self.path}, line {line}: {error}. Is a quote left open?") from None
+
+    def _swallows_rows(self, position: int, cell: str) -> bool:
+        """Only a note may have several lines, and none of them with a number where rows have."""
+        rows = [text.split(self._separator) for text in cell.strip().split("\n")[1:]]
+        if (
+            rows
+            and position < len(self._header)
+            and self._header[position] in self.headings.values()
+        ):
+            return True
+        return any(
+            len(row) > max(self._needed) and any(_NUMBERS.fullmatch(row[at]) for at in self._needed)
+            for row in rows
+        )
 
 
 def _trimmed(cells: list[str]) -> list[str]:

@@ -44,7 +44,7 @@ def export_onnx(model: Model, path: epath.PathLike) -> float:
             )
     if sum(leaf.nbytes for leaf in jax.tree.leaves(model.variables)) >= _MOST_BYTES:
         raise UserError("its weights exceed the 2 GB of one ONNX file. Export a smaller model.")
-    with files.atomic(path) as temporary:
+    with files.atomic(path, replace=False) as temporary:
         exported = _simplified(_convert(model))
         for key, value in _conventions(model).items():
             exported.metadata_props.add(key=key, value=value)

@@ -90,6 +90,8 @@ def convolve_and_pool(images: Array, kernel: Array, backend: Backend) -> tuple[A
     count, height, width, channels = images.shape
     if backend.platform == "plain" or height % 4 or width % 4:
         full = convolve(images, kernel, 2, backend)
+        if backend.platform == "gpu":  # max_pool's gradient may not compile with `_GPU_OPTIONS`.
+            return full, cpu.with_gradient(_pool_forward, _pool_backward)(_in_blocks(full))
         return full, nn.max_pool(full, (3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
     blocks = images.astype(backend.dtype).reshape(count, height // 4, 4, width // 4, 4 * channels)
     blocks = blocks.swapaxes(2, 3).reshape(count, height // 4, width // 4, -1)
@@ -104,6 +106,14 @@ def convolve_and_pool(images: Array, kernel: Array, backend: Backend) -> tuple[A
         full = cpu.with_own_gradient(full)
     pool = functools.partial(unfused, _pool_forward) if backend.platform == "cpu" else _pool_forward
     return full, cpu.with_gradient(pool, _pool_backward)(full)
+
+
+def _in_blocks(x: Array) -> Array:
+    """`[N, H, W, C]` as `_pool_forward` takes it, with odd sides padded."""
+    count, height, width, channels = x.shape
+    x = jnp.pad(x, ((0, 0), (0, height % 2), (0, width % 2), (0, 0)), constant_values=-jnp.inf)
+    x = x.reshape(count, -1, 2, x.shape[2] // 2, 2, channels).swapaxes(2, 3)
+    return x.reshape(*x.shape[:3], 4, channels)
 
 
 def _pool_forward(blocks: Array) -> tuple[Array, Array]:

@@ -30,7 +30,7 @@ PUBLISHED = {
             revision="5b6aebd02c7a612b50afb2e48c453f23533b8de3",
             sha256="d1c91b2aa6a0c73856c16890d337afdecdb05563ed52182dfdb77742f1c856bc",
         ),
-        "a ResNet-18 by hysts, trained on ETH-XGaze, whose licence is CC BY-NC-SA 4.0",
+        "a ResNet-18 by hysts, trained on ETH-XGaze, whose licence adds to CC BY-NC-SA 4.0",
     ),
     "l2cs": Published(
         hub.File(

@@ -45,7 +45,7 @@ class Model:
         trainings = [entry for entry in self.history if entry.get("action") == "train"]
         last = trainings[-1] if trainings else {}
         turned = last.get("consistency", "rotation") == "rotation"
-        return last.get("max_angle_deg", 0.0) if turned else 0.0
+        return (last.get("max_angle_deg") or 0.0) if turned else 0.0
 
     def predict(
         self,

@@ -16,7 +16,7 @@ import safetensors
 from etils import epath
 
 from ruda_jax.errors import UserError
-from ruda_jax.io import hub
+from ruda_jax.io import files, hub
 
 StateDict = dict[str, np.ndarray]
 
@@ -54,7 +54,7 @@ def read(source: epath.PathLike | hub.File) -> Weights:
     else:
         path, name = source, source.name
     source = str(source)
-    if path.stat().length > MAX_BYTES:
+    if files.size(path) > MAX_BYTES:
         raise _too_large(source)
     data = path.read_bytes()
     is_safetensors = data[8:9] == b"{"

@@ -17,6 +17,7 @@ from ruda_jax.models.network import Network
 
 FORMAT_VERSION = 1
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
+_ENTRY = {"max_angle_deg": float | int | None, "ids": list | None, "brightness": dict | None}
 
 
 def exists(directory: epath.PathLike) -> bool:
@@ -70,6 +71,7 @@ def load(directory: epath.PathLike, precision: str = "auto") -> Model:
     except (AttributeError, KeyError, TypeError, UserError) as error:
         reason = error if isinstance(error, UserError) else repr(error)
         raise UserError(f"{directory / _DESCRIPTION} cannot be used: {reason}.") from None
+    files.require_form(description["history"], [_ENTRY], directory / _DESCRIPTION, "history")
     path = directory / _WEIGHTS
     if not path.exists() or _digest(weights := path.read_bytes()) != digest:
         raise UserError(f"{path} is missing, damaged or cut short. Copy it again.")

@@ -39,11 +39,14 @@ def annotate(prediction: Prediction) -> np.ndarray:
     return image
 
 
-def plan(recordings: Sequence[Recording], path: pathlib.Path) -> dict[str, pathlib.Path]:
-    """The file for each recording's name: `path` itself if it has a suffix, or else one in it."""
-    files.refuse_existing(path)
+def plan(
+    recordings: Sequence[Recording], path: pathlib.Path, resumed: bool = False
+) -> dict[str, pathlib.Path]:
+    """The file for each recording's name: `path` if it is named like media, or else one in it."""
+    if not resumed:
+        files.refuse_existing(path)
     suffixes = {r.name: (photos if isinstance(r, Photo) else video).WRITABLE for r in recordings}
-    if not path.suffix:
+    if path.is_dir() or not (photos.SUFFIX.match(path.suffix) or video.SUFFIX.match(path.suffix)):
         return {
             name: path / (name if name.endswith(usable) else name + usable[0])
             for name, usable in suffixes.items()

@@ -83,7 +83,7 @@ def save_screen(fit: Fit, predictor: Predictor, path: epath.PathLike) -> None:
         "error_px": fit.error_px,
         "fitted_with": _setting(predictor),
     }
-    files.write_json(path, description)
+    files.write_json(path, description, replace=False)
 
 
 def load_screen(path: epath.PathLike, predictor: Predictor | None = None) -> Screen:

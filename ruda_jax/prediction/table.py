@@ -6,6 +6,7 @@ import io
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import IO
 
 import numpy as np
 from etils import epath
@@ -19,6 +20,7 @@ from ruda_jax.prediction.predictor import Prediction, Predictor
 from ruda_jax.prediction.uncertainty import uncertainty
 
 Row = dict[str, str]
+Write = Callable[[Row], None]
 
 _BOX = ["box_x_px", "box_y_px", "box_width_px", "box_height_px"]
 _ANGLES = ["yaw_deg", "pitch_deg"]
@@ -71,24 +73,41 @@ def dataset_rows(model: Model, dataset: Dataset, with_uncertainty: bool) -> Iter
         yield names | _direction(angles) | _cells(_UNCERTAINTY, spread, 3)
 
 
+def encode(rows: Iterable[Row], columns: Sequence[str]) -> bytes:
+    """Lines of CSV in UTF-8, the same on every system."""
+    text = io.StringIO()
+    csv.DictWriter(text, columns, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def header(columns: Sequence[str]) -> bytes:
+    return encode([{name: name for name in columns}], columns)
+
+
 @contextlib.contextmanager
-def writing(path: epath.PathLike, columns: Sequence[str]) -> Iterator[Callable[[Row], None]]:
-    """Yields a function that writes a row to a new file, or at once to standard output for `-`."""
+def writing(path: epath.PathLike, columns: Sequence[str]) -> Iterator[Write]:
+    """Yields a function that writes a row at once: to a new file, or to standard output for `-`.
+
+    This is for rows that cannot be made again, so the file stays, however the work ends.
+    """
     with contextlib.ExitStack() as stack:
-        file = sys.stdout
-        if path != "-":
-            files.refuse_existing(path)
-            binary = stack.enter_context(stack.enter_context(files.atomic(path)).open("wb"))
-            file = stack.enter_context(io.TextIOWrapper(binary, "utf-8", "backslashreplace", ""))
-        writer = csv.DictWriter(file, columns, lineterminator="\n")
-        writer.writeheader()
+        file = None
 
         def write(row: Row) -> None:
-            writer.writerow(row)
-            if path == "-":
-                file.flush()
+            nonlocal file
+            if file is None:  # A run that fails before its first row leaves the name free.
+                file = sys.stdout.buffer if path == "-" else stack.enter_context(_created(path))
+                file.write(header(columns))
+            file.write(encode([row], columns))
+            file.flush()
 
         yield write
+
+
+def _created(path: epath.PathLike) -> IO[bytes]:
+    files.refuse_existing(path)
+    epath.Path(path).parent.mkdir(parents=True, exist_ok=True)
+    return epath.Path(path).open("wb") if files.is_remote(path) else open(path, "xb")
 
 
 def _direction(angles: np.ndarray) -> Row:

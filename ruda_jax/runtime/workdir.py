@@ -21,6 +21,8 @@ FORMAT_VERSION = 2
 RUN, MODEL, PREPARED, CHECKPOINTS = "run.json", "model", "prepared", "checkpoints"
 _RESULTS = (MODEL, PREPARED, CHECKPOINTS, "metrics.jsonl", "steps-*")
 _NOTES = ("config.json", "report.json", "report.png")
+# `model.json` marks a saved model, which would hide the `model` folder written inside it.
+_RESERVED = (*_NOTES, "model.json")
 # What runs did before these settings existed.
 _BEFORE_VERSION_2: dict[str, Record] = {
     "train": {"occlude": 0.0},
@@ -87,15 +89,15 @@ def claim(path: epath.PathLike, run: Record, start: Model, config: Record) -> It
         return
 
     def reconcile(stored: Record, wanted: Record) -> Record:
+        if stored.get("format_version") == 1:  # It did not record which factory was used.
+            stored = stored | {"factory": wanted.get("factory")}
         stored = migrated(stored, path)
         stored.pop("continued_from", None)
         if stored["steps"] < wanted["steps"]:
             stored |= {"steps": wanted["steps"], "epochs": wanted["epochs"]}
         return stored
 
-    # `model.json` marks a saved model, which would hide the `model` folder written inside it.
-    reserved = (*_NOTES, "model.json")
-    held = folders.claim(path / RUN, record, _RESULTS, reserved=reserved, reconcile=reconcile)
+    held = folders.claim(path / RUN, record, _RESULTS, reserved=_RESERVED, reconcile=reconcile)
     with advice, held as (earlier, check):
         lengths = earlier.get("continued_from", []) if earlier else []
         longer = earlier and earlier["steps"] < run["steps"]
@@ -112,13 +114,24 @@ def claim(path: epath.PathLike, run: Record, start: Model, config: Record) -> It
         yield Workdir(path, start, lengths, check)
 
 
+def refuse_other_work(path: epath.Path, action: str) -> None:
+    """An early check that writes nothing, for work that comes before `claim`."""
+    run = files.read_json(path / RUN) if (path / RUN).exists() else None
+    ours = isinstance(run, dict) and "action" in run
+    if not (ours and run["action"] == action):
+        folders.refuse_results(path, _RESULTS if ours else (*_RESULTS, *_RESERVED, RUN))
+
+
 def migrated(run: Record, path: epath.Path) -> Record:
     """A stored `run.json` as this release would write it."""
+    files.require_form(run, dict, path / RUN)
     version: Any = run.get("format_version")
-    if not isinstance(version, int) or run.get("action") not in _BEFORE_VERSION_2:
+    if not isinstance(version, int) or str(run.get("action")) not in _BEFORE_VERSION_2:
         raise UserError(f"{path} already holds other results ({RUN}). Choose another --workdir.")
     if version > FORMAT_VERSION:
         raise UserError(f"{path} was written by a newer ruda_jax. Upgrade to resume it.")
+    form = {"steps": int, "network": dict, "continued_from": [int]}
+    files.require_form({"continued_from": [], **run}, form, path / RUN)
     if version == 1:
         gone = ("anchor", "report", "degrade") if run["action"] == "adapt" else ()
         run = _BEFORE_VERSION_2[run["action"]] | {n: x for n, x in run.items() if n not in gone}

@@ -1,7 +1,9 @@
 """The built-in methods. Each is made from its section of the config and the run's length."""
 
 import functools
+import hashlib
 import math
+import types
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -69,6 +71,32 @@ def make(factory: MethodFactory, settings: ConfigDict, steps: int) -> Method:
 @functools.lru_cache(maxsize=1)
 def _make(factory: MethodFactory, settings: FrozenConfigDict, steps: int) -> Method:
     return factory(settings, steps)
+
+
+def identity(factory: MethodFactory, name: str) -> str | None:
+    """Tells a factory that was passed in Python from any other. None for our own one of `name`."""
+    comparison = getattr(factory, "__module__", None) == f"ruda_jax.experiments.comparisons.{name}"
+    if comparison or factory is ADAPTATION.get(name):
+        return None
+    return hashlib.sha256(repr(_outline(factory, set())).encode()).hexdigest()[:8]
+
+
+def _outline(value: object, seen: set[int]) -> object:
+    """A function's code and the plain values that it holds, the same in every process."""
+    if isinstance(value, str | bytes | int | float | None):
+        return value
+    if isinstance(value, tuple):
+        return [_outline(item, seen) for item in value]
+    if isinstance(value, functools.partial):
+        return _outline((value.func, value.args, *value.keywords.items()), seen)
+    if isinstance(value, types.CodeType):
+        return _outline((value.co_code, value.co_names, value.co_consts), seen)
+    if isinstance(value, types.FunctionType) and id(value) not in seen:
+        seen.add(id(value))
+        held = tuple(cell.cell_contents for cell in value.__closure__ or ())
+        defaults = value.__defaults__, *(value.__kwdefaults__ or {}).items()
+        return _outline((value.__module__, value.__code__, held, defaults), seen)
+    return type(value).__qualname__
 
 
 def step_count(settings: ConfigDict, faces: int) -> int:

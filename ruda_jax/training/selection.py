@@ -1,6 +1,8 @@
 """From the names in a config or on the command line to the faces that they mean."""
 
 import logging
+import math
+from typing import Any
 
 import numpy as np
 from etils import epath
@@ -8,9 +10,13 @@ from ml_collections import ConfigDict
 
 from ruda_jax.data import Dataset, open_dataset
 from ruda_jax.errors import UserError
+from ruda_jax.io.resize import resize_face
 from ruda_jax.models import Model
 
 logger = logging.getLogger(__name__)
+
+_FACES_COMPARED = 16
+_RESIZING_LEVELS = 1.5  # Of 255: how far resizing and JPEG may move a mean brightness.
 
 
 def select(path: str, split: str | None = None, subjects: str = "", ids: str = "") -> Dataset:
@@ -36,11 +42,37 @@ def draw(faces: Dataset, count: int, seed: int) -> Dataset:
     return faces.select(np.sort(np.random.default_rng(seed).permutation(len(faces))[:count]))
 
 
+def describe_drawn(faces: Dataset) -> dict[str, Any]:
+    """For a model's history: what `adaptation_ids` needs to know these faces again."""
+    ids = faces.ids
+    step = math.ceil(len(ids) / _FACES_COMPARED)
+    brightness = {ids[row]: _brightness(faces, row) for row in range(0, len(ids), step)}
+    return {"drawn_from": split_fingerprint(faces), "ids": ids, "brightness": brightness}
+
+
 def adaptation_ids(model: Model, dataset: Dataset) -> list[str]:
-    """The faces of this dataset that the model was adapted on."""
-    # Ids alone would not do: every GazeHub folder has a p00/face/1.jpg.
-    split = split_fingerprint(dataset)
-    return [i for entry in model.history if entry.get("drawn_from") == split for i in entry["ids"]]
+    """The faces of this dataset that the model was adapted on, even if stored in another way."""
+    whole = open_dataset(dataset.path, dataset.split).unlabelled()
+    return [
+        name
+        for entry in model.history
+        if entry.get("drawn_from") == whole.fingerprint or _alike(entry.get("brightness"), whole)
+        for name in entry["ids"]
+    ]
+
+
+def _alike(brightness: dict[str, list[int]] | None, faces: Dataset) -> bool:
+    """Ids alone would not do: every GazeHub folder has a p00/face/1.jpg."""
+    if not brightness:
+        return False
+    rows = {name: row for row, name in enumerate(faces.ids) if name in brightness}
+    gaps = [np.subtract(_brightness(faces, row), brightness[name]) for name, row in rows.items()]
+    return bool(gaps) and np.abs(gaps).mean() <= _RESIZING_LEVELS
+
+
+def _brightness(faces: Dataset, row: int) -> list[int]:
+    """The mean of each quarter of a face, which survives resizing and shows nobody."""
+    return np.rint(resize_face(faces[row]["image"].mean(-1), 2)).astype(int).ravel().tolist()
 
 
 def split_fingerprint(dataset: Dataset) -> str:
@@ -58,7 +90,9 @@ def report_differences(model: Model, dataset: Dataset) -> None:
         logger.info(f"Resizing faces from {dataset.image_size} to {model.network.image_size} px.")
 
 
-def _names(text: str) -> list[str]:
+def _names(text: str) -> list[str] | None:
+    if not text:
+        return None
     if not text.startswith("@"):
         return [name.strip() for name in text.split(",") if name.strip()]
     lines = epath.Path(text[1:]).read_bytes().decode("utf-8-sig", errors="replace").splitlines()
