@@ -67,7 +67,7 @@ def source(
             if state_files and not state_file and _target(folder) != "DS":
                 raise Unreadable(f"the gaze_state.txt of {folder.name} is missing")
             tracks = eyediap_tracks.read(folder, _target(folder) == "FT", stride, state_file)
-            _check(video := Video(folder / _VIDEO, folder.name), tracks.resolution)
+            _check(video := Video(folder / _VIDEO, folder.name, strict=True), tracks.resolution)
         except Unreadable as problem:
             left_out.append(problem)
             continue
@@ -110,11 +110,16 @@ def _check(video: Video, resolution: tuple[int, int]) -> None:
 def _read(video: Video, tracks: eyediap_tracks.Tracks, size: int, labels: str) -> Iterator[Item]:
     needed = max(video.length - _SLACK_TO_HEADER, tracks.length - _SLACK_TO_TRACKING, 1) - 1
     reached = 0
-    for frame in video.frames(sorted({*tracks.scenes, needed})):
-        reached = frame.index
-        if scene := tracks.scenes.get(frame.index):
-            yield scene.sample(frame.image, size, labels)
+    try:
+        for frame in video.frames(sorted({*tracks.scenes, needed})):
+            reached = frame.index
+            if scene := tracks.scenes.get(frame.index):
+                yield scene.sample(frame.image, size, labels)
+    except Unreadable as problem:
+        yield problem
+        return
     if reached < needed:
-        length, expected = sum(1 for _ in video.frames()), max(video.length, tracks.length)
+        length = sum(1 for _ in Video(video.path, video.name).frames())
+        expected = max(video.length, tracks.length)
         yield Unreadable(f"{video.path} is cut short, at frame {length} of {expected}")
     yield from (Skipped("after the video's end") for index in tracks.scenes if index > reached)

@@ -12,7 +12,7 @@ import re
 import numpy as np
 
 from ruda_jax.crop import CROPS
-from ruda_jax.data import Source, units_of
+from ruda_jax.data import Source
 from ruda_jax.data.shards import check_angles
 from ruda_jax.data.source import DEFAULT_SPLIT
 from ruda_jax.data_prep import folders, listed
@@ -99,7 +99,7 @@ def source(
         rows = zip(table.names, table.subjects, *columns, strict=True)
         splits[table.split] += (listed.Face(folder, *row) for row in rows)
     return Source(
-        [u for name, faces in splits.items() for u in units_of(faces, listed.to_sample, name)],
+        listed.units(splits),
         size or listed.own_size(itertools.chain(*splits.values())),
         CROPS[crop or flavour.crop],
         {"format": "gazehub", "header": flavour.name, "order": order, "labels": labels},

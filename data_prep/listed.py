@@ -1,13 +1,15 @@
 """What the formats that list ready-cut faces in a table have in common."""
 
+import functools
 import itertools
+import os
 import pathlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ruda_jax.data import Sample, Unreadable
+from ruda_jax.data import Sample, Unit, Unreadable, units_of
 from ruda_jax.data.source import USUAL_SIZE
-from ruda_jax.io.photos import read_photo
+from ruda_jax.io.photos import Depth, Photo, read_photo
 
 _FACES_MEASURED = 50
 
@@ -22,8 +24,15 @@ class Face(NamedTuple):
     head_pose: tuple[float, float] | None = None
 
 
-def to_sample(face: Face) -> Sample:
-    return Sample(face.folder / face.name, face.name, face.subject, face.gaze, face.head_pose)
+def units(splits: Mapping[str, Sequence[Face]]) -> list[Unit]:
+    depth = Depth(os.path.join(f.folder, f.name) for faces in splits.values() for f in faces)
+    convert = functools.partial(_to_sample, depth)
+    return [unit for name, faces in splits.items() for unit in units_of(faces, convert, name)]
+
+
+def _to_sample(depth: Depth, face: Face) -> Sample:
+    photo = Photo(face.folder / face.name, face.name, depth)
+    return Sample(photo, face.name, face.subject, face.gaze, face.head_pose)
 
 
 def own_size(faces: Iterable[Face]) -> int:

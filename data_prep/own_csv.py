@@ -8,7 +8,7 @@ import pathlib
 import re
 
 from ruda_jax.crop import CROPS
-from ruda_jax.data import Source, units_of
+from ruda_jax.data import Source
 from ruda_jax.data.shards import check_angles
 from ruda_jax.data.source import DEFAULT_SPLIT
 from ruda_jax.data_prep import folders, listed
@@ -56,7 +56,7 @@ def source(
             "like radians. Pass --units=radians, and take any unit out of the headings."
         )
     return Source(
-        [unit for name, part in splits.items() for unit in units_of(part, listed.to_sample, name)],
+        listed.units(splits),
         size or listed.own_size(faces),
         CROPS[crop],
         {"format": "csv", "units": units},

@@ -152,5 +152,5 @@ def test_the_command_prepares_a_real_video(ruda, samples, yunet, tmp_path):
     options = [f"--input={samples}/videos/book.mkv", f"--detector={yunet}", f"--output={tmp_path}"]
     ruda("prepare", "media", *options, "--count=4", "--size=64", "--field_of_view=70")
     dataset = open_dataset(tmp_path)
-    assert dataset.ids == [f"book.mkv:{index}#0" for index in (13, 41, 68, 96)]
+    assert dataset.ids == [f"book.mkv:{index}#0" for index in (13, 40, 68, 95)]
     assert dataset[0]["image"].shape == (64, 64, 3)

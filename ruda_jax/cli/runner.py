@@ -24,9 +24,8 @@ def run(verb: str, module: ModuleType, arguments: list[str]) -> None:
         return
     # Otherwise epath imports TensorFlow wherever it happens to be installed.
     os.environ.setdefault("EPATH_USE_TF", "0")
-    # We report damaged media ourselves. OpenCV reads these as it loads, and workers inherit them.
+    # We report damaged media ourselves. OpenCV reads this as it loads, and workers inherit it.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
 
     # The shell leaves a `~` after `=` as it is.
     arguments = [_HOME.sub(lambda m: m[1] + os.path.expanduser("~"), text) for text in arguments]

@@ -5,14 +5,16 @@ import pathlib
 import cv2
 import numpy as np
 
-from ruda_jax.io.photos import encode_photo, read_photo
+from ruda_jax.io.photos import Photo, encode_photo
 from ruda_jax.io.resize import letterbox
 
 
-def encode(image: np.ndarray | pathlib.Path, size: int, lossless: bool) -> bytes:
+def encode(image: np.ndarray | pathlib.Path | Photo, size: int, lossless: bool) -> bytes:
     """A JPEG, or a PNG if `lossless`. A JPEG file of the right size is kept byte for byte."""
     if isinstance(image, pathlib.Path):
-        path, image = image, read_photo(image)
+        image = Photo(image, image.name)
+    if isinstance(image, Photo):
+        path, image = image.path, image.read()
         data = path.read_bytes() if image.shape[:2] == (size, size) else b""
         # TensorFlow ignores EXIF, so it would show some such files sideways.
         if data.startswith(b"\xff\xd8") and b"Exif\0\0" not in data:

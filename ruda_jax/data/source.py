@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from ruda_jax.crop import Crop
 from ruda_jax.errors import Unreadable
+from ruda_jax.io.photos import Photo
 
 DEFAULT_SPLIT = "train"
 USUAL_SIZE = 224
@@ -32,7 +33,7 @@ class Sample:
       eye_opening: the gap between the lids over the eye's width, for the left of the image first.
     """
 
-    image: np.ndarray | pathlib.Path
+    image: np.ndarray | pathlib.Path | Photo
     id: str
     subject: str = "unknown"
     gaze: ArrayLike | None = None

@@ -6,6 +6,8 @@ import zlib
 
 import numpy as np
 
+from ruda_jax.errors import UserError
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Frame:
@@ -22,6 +24,14 @@ class Frame:
     source: str = ""
     index: int = 0
     time: float | None = None
+
+    def __post_init__(self) -> None:
+        image, found = self.image, type(self.image).__name__
+        if isinstance(image, np.ndarray):
+            if image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size:
+                return
+            found = f"{image.dtype} {image.shape}"
+        raise UserError(f"a picture must be uint8 RGB [H, W, 3] in a NumPy array, got {found}")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,21 +10,13 @@ from typing import TypeVar
 
 from ruda_jax.errors import UserError
 from ruda_jax.io import files, photos, video
-from ruda_jax.io.frames import Frame, MediaFile
+from ruda_jax.io.frames import Frame as Frame
+from ruda_jax.io.photos import Photo
 from ruda_jax.io.signals import Deferral
 from ruda_jax.io.video import Video, Webcam
 
 _logger = logging.getLogger(__name__)
 _Item = TypeVar("_Item")
-
-
-class Photo(MediaFile):
-    length = 1
-
-    def frames(self, indices: Iterable[int] | None = None, seek: bool = False) -> Iterator[Frame]:
-        if indices is None or 0 in indices:
-            yield Frame(photos.read_photo(self.path), self.name)
-
 
 Recording = Photo | Video | Webcam
 Media = str | int | os.PathLike[str]
@@ -47,7 +39,7 @@ def find_media(
     if seconds:
         raise UserError(f"--seconds is for a webcam, and {media} is not one. Leave it out.")
     if path.is_file():
-        return [_recording(path, path.name)]
+        return _recordings({path.name: path})
     if media == "" or not path.is_dir():
         raise UserError(f"'{media}' does not exist as a file or folder. Check the path.")
     names = [file.relative_to(path) for file in files.walk(path)]
@@ -56,7 +48,7 @@ def find_media(
         raise UserError(f"{path} holds no photos or videos, such as .jpg, .png or .mp4 files.")
     if others := sorted({name.suffix or name.name for name in set(names) - set(usable)}):
         _logger.info("Ignoring the other files in %s: %s.", path, ", ".join(others[:10]))
-    return [_recording(path / name, name.as_posix()) for name in usable]
+    return _recordings({name.as_posix(): path / name for name in usable})
 
 
 def until_interrupted(frames: Iterable[_Item]) -> Iterator[_Item]:
@@ -65,7 +57,9 @@ def until_interrupted(frames: Iterable[_Item]) -> Iterator[_Item]:
         yield from itertools.takewhile(lambda _: not signals.received, frames)
 
 
-def _recording(path: pathlib.Path, name: str) -> Recording:
-    if path.suffix.lower() in (".heic", ".heif"):  # FFmpeg would show one tile of it.
-        raise UserError(f"{path} is in HEIF, which cannot be read. Export it as JPEG.")
-    return (Photo if photos.SUFFIX.match(path.suffix) else Video)(path, name)
+def _recordings(paths: dict[str, pathlib.Path]) -> list[Recording]:
+    depth = photos.Depth(paths.values())
+    return [
+        Photo(path, name, depth) if photos.SUFFIX.match(path.suffix) else Video(path, name)
+        for name, path in paths.items()
+    ]

@@ -1,90 +1,112 @@
-"""The one reader and writer of video, and the webcam."""
+"""The one reader of video, and the webcam."""
 
+import array
+import bisect
 import contextlib
 import dataclasses
 import functools
 import itertools
 import logging
 import math
-import pathlib
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import cv2
 import numpy as np
 
 from ruda_jax.errors import Unreadable, UserError
+from ruda_jax.io import decoding
+from ruda_jax.io.display import Display
 from ruda_jax.io.frames import Frame, MediaFile
 
 _logger = logging.getLogger(__name__)
 
-SUFFIX = re.compile(r"\.(3gp|avi|flv|gif|m4v|mkv|mov|mp4|mpe?g|mts|webm|wmv)$", re.IGNORECASE)
-_CODECS = {".mp4": "mp4v", ".mkv": "mp4v", ".mov": "mp4v", ".avi": "MJPG"}
-WRITABLE = tuple(_CODECS)
-_USUAL_RATE = 30.0
-_SEEK_BEYOND = 300  # Frames. A seek decodes from the last key frame, so short ones save nothing.
+SUFFIX = re.compile(
+    r"\.(3g[2p]|asf|avi|dv|flv|gif|h26[45]|m2ts|m4v|mjpe?g|mkv|mov|mp4|mpe?g|m?ts|mxf|ogv|vob|webm"
+    r"|wmv|y4m)$",
+    re.IGNORECASE,
+)
+_SEEK_BEYOND = 30  # Frames.
 
 
+@dataclasses.dataclass(frozen=True)
+class _Contents:
+    """The frames' timestamps in order, and the indices of those that can be sought."""
+
+    stamps: np.ndarray
+    keys: list[int]
+
+
+@dataclasses.dataclass(frozen=True)
 class Video(MediaFile):
+    """Its frames are what a player shows. Damaged ones are passed over, with a warning.
+
+    Attributes:
+      strict: raises `Unreadable` after damage instead, for labels that go by frame number.
+    """
+
+    strict: bool = False
+
     @functools.cached_property
     def length(self) -> int:
         """About how many frames it has; 0 if it cannot be opened."""
-        with contextlib.suppress(Unreadable), self._open() as capture:
-            stated = int(capture.get(cv2.CAP_PROP_FRAME_COUNT))
-            return stated if stated > 0 else sum(iter(capture.grab, False))
+        with contextlib.suppress(Unreadable), decoding.opening(self.path) as decoder:
+            stated = decoder.stream.frames
+            indexed = stated and stated == len(decoder.stream.index_entries)
+            return stated if indexed else len(self._contents.stamps)
         return 0
-
-    @functools.cached_property
-    def rate(self) -> float:
-        """Frames per second."""
-        with self._open() as capture:
-            return _rate(capture)
 
     def frames(self, indices: Iterable[int] | None = None, seek: bool = False) -> Iterator[Frame]:
         """Every frame, or those at increasing `indices`.
 
         Args:
-          seek: jump over long gaps. It is quicker, but may land a few frames off.
+          seek: jump over long gaps. Frames that cannot be decoded then count in the indices.
         """
-        with self._open() as capture:
-            position, seconds = 0, 0.0
-            for index in itertools.count() if indices is None else indices:
-                if seek and index - position > _SEEK_BEYOND:
-                    position = index if capture.set(cv2.CAP_PROP_POS_FRAMES, index) else position
-                while position <= index and capture.grab():
-                    position += 1
-                    seconds = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-                decoded, image = capture.retrieve() if position > index else (False, None)
-                if not decoded or image is None:
-                    self._check_end(capture, position, seconds)
-                    return
-                seconds = seconds or index / _rate(capture)  # Bare streams have no clock.
-                yield Frame(cv2.cvtColor(image, cv2.COLOR_BGR2RGB), self.name, index, seconds)
-
-    @contextlib.contextmanager
-    def _open(self) -> Iterator[cv2.VideoCapture]:
-        # Given a name, FFmpeg would read meaning into it; given a stream, it reads only that.
-        with self.path.open("rb") as file:
-            capture = cv2.VideoCapture(file, cv2.CAP_FFMPEG, [])  # type: ignore[call-overload]
+        with decoding.opening(self.path) as decoder:
+            display, position = Display(decoder.stream), -1
+            pictures = display.pictures(decoder.pictures())
             try:
-                if not capture.isOpened():
-                    raise Unreadable(f"{self.path} is cut short, or is not a photo or a video")
-                capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-                yield capture
+                for index in itertools.count() if indices is None else indices:
+                    may_seek, sought = seek and index - position > _SEEK_BEYOND, False
+                    while position < index:
+                        if (picture := next(pictures, None)) is None:
+                            return
+                        position += 1
+                        if sought and picture.stamp is not None:
+                            position = int(self._contents.stamps.searchsorted(picture.stamp))
+                        # Only now, since the very first picture sets the size of all.
+                        if may_seek and (key := self._key_before(index)) > position + _SEEK_BEYOND:
+                            decoder.seek(int(self._contents.stamps[key]))
+                            pictures, sought = display.pictures(decoder.pictures()), True
+                        may_seek = False
+                        if position >= index:
+                            self._refuse_damage(decoder.damage)
+                            yield Frame(display.rgb(picture), self.name, position, picture.time)
             finally:
-                capture.release()
+                decoder.report()
 
-    def _check_end(self, capture: cv2.VideoCapture, count: int, seconds: float) -> None:
-        if not count:
-            raise Unreadable(f"{self.path} has no frame that can be decoded")
-        # Containers often estimate the count from the duration, so both must fall short.
-        stated, rate = capture.get(cv2.CAP_PROP_FRAME_COUNT), _rate(capture)
-        if max(count, seconds * rate) < 0.98 * stated - 3:
-            _logger.warning(
-                f"{self.path} seems cut short: it should last {stated / rate:.1f} s, and the last "
-                f"frame read is at {seconds:.1f} s. Using the part that is there."
-            )
+    @functools.cached_property
+    def _contents(self) -> _Contents:
+        """Found without decoding. Headers are no guide: browsers state 1,000 frames a second."""
+        stamps, keys = array.array("q"), array.array("q")
+        with decoding.opening(self.path) as decoder:
+            seekable = not decoder.may_restart
+            for packet in decoder.packets():
+                if packet.stream_index == decoder.stream.index and not packet.is_discard:
+                    seekable &= packet.pts is not None
+                    stamps.append(packet.pts or 0)
+                    keys.extend(stamps[-1:] if packet.is_keyframe else ())
+        ordered = np.sort(stamps)
+        return _Contents(ordered, ordered.searchsorted(np.sort(keys)).tolist() if seekable else [])
+
+    def _key_before(self, index: int) -> int:
+        keys = self._contents.keys
+        return keys[place - 1] if (place := bisect.bisect_right(keys, index)) else 0
+
+    def _refuse_damage(self, damage: decoding.Damage) -> None:
+        if self.strict and damage.stretches:
+            raise Unreadable(f"{self.path} is damaged after {damage.stretches[0][0]:.2f} s")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +115,7 @@ class Webcam:
 
     index: int
     seconds: float | None = None
-    rate = _USUAL_RATE
+    rate = decoding.USUAL_RATE
 
     @property
     def name(self) -> str:
@@ -134,28 +156,3 @@ class Webcam:
                     return
         finally:
             capture.release()
-
-
-@contextlib.contextmanager
-def writing(path: pathlib.Path, rate: float) -> Iterator[Callable[[np.ndarray], None]]:
-    """Yields a function that adds an RGB picture to a video. `path` ends in one of `WRITABLE`."""
-    writer, codec = cv2.VideoWriter(), cv2.VideoWriter.fourcc(*_CODECS[path.suffix.lower()])
-    rate, absolute = round(rate, 2), str(path.absolute())
-    if re.search("[\\udc80-\\udcff]", absolute):  # OpenCV crashes on bytes that are not UTF-8.
-        raise UserError(f"no video can be written at {absolute!r}. Rename that folder.")
-
-    def write(image: np.ndarray) -> None:
-        size = image.shape[1], image.shape[0]
-        if not (writer.isOpened() or writer.open(absolute, cv2.CAP_FFMPEG, codec, rate, size)):
-            raise UserError(f"no video can be written in {path.parent}. Try .avi.")
-        writer.write(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
-
-    try:
-        yield write
-    finally:
-        writer.release()
-
-
-def _rate(capture: cv2.VideoCapture) -> float:
-    stated = capture.get(cv2.CAP_PROP_FPS)
-    return stated if 0 < stated < math.inf else _USUAL_RATE

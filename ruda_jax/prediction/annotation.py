@@ -11,7 +11,7 @@ import numpy as np
 from ruda_jax.errors import UserError
 from ruda_jax.faces.drawing import draw_gaze
 from ruda_jax.faces.normalisation import normalise
-from ruda_jax.io import files, photos, video
+from ruda_jax.io import encoding, files, photos, video
 from ruda_jax.io.media import Photo, Recording
 from ruda_jax.prediction.predictor import Prediction
 
@@ -45,7 +45,7 @@ def plan(
     """The file for each recording's name: `path` if it is named like media, or else one in it."""
     if not resumed:
         files.refuse_existing(path)
-    suffixes = {r.name: (photos if isinstance(r, Photo) else video).WRITABLE for r in recordings}
+    suffixes = {r.name: (photos if isinstance(r, Photo) else encoding).WRITABLE for r in recordings}
     if path.is_dir() or not (photos.SUFFIX.match(path.suffix) or video.SUFFIX.match(path.suffix)):
         return {
             name: path / (name if name.endswith(usable) else name + usable[0])
@@ -70,13 +70,15 @@ def saving(
         files.refuse_existing(paths[name])
         with files.atomic(paths[name]) as new, _writing(by_name[name], pathlib.Path(new)) as write:
             for prediction in frames:
-                write(annotate(prediction))
+                write(annotate(prediction), prediction.frame.time or 0)
                 yield prediction
 
 
 def _writing(
     recording: Recording, path: pathlib.Path
-) -> contextlib.AbstractContextManager[Callable[[np.ndarray], object]]:
+) -> contextlib.AbstractContextManager[Callable[[np.ndarray, float], object]]:
     if not isinstance(recording, Photo):
-        return video.writing(path, recording.rate)
-    return contextlib.nullcontext(lambda x: path.write_bytes(photos.encode_photo(x, path.suffix)))
+        return encoding.writing(path, recording)
+    return contextlib.nullcontext(
+        lambda image, _: path.write_bytes(photos.encode_photo(image, path.suffix))
+    )
