@@ -47,5 +47,7 @@ class Crop:
 
 # Focal length 960 at 224 px: ETH-XGaze's, and GazeHub's for MPIIFaceGaze and EyeDiap.
 XGAZE_CROP = Crop("camera", distance_mm=600.0, width_mm=140.0)
+# Gaze labels are only rotated into the virtual camera (Zhang 2018), or scaled too (Sugano 2014).
+LABEL_FORMS = ("rotated", "scaled")
 # What `--crop` can name.
 CROPS = {"camera": XGAZE_CROP, "box": Crop("box"), "unknown": Crop()}

@@ -37,4 +37,4 @@ def ruda():
 @pytest.fixture(scope="session")
 def yunet(samples):
     """The face detector's file."""
-    return samples / "yunet" / "yunet_n_640_640.onnx"
+    return samples / "yunet" / "face_detection_yunet_2023mar.onnx"

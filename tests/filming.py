@@ -56,7 +56,7 @@ def film(face, intrinsics):
 class DotReader:
     """A model that sees only the cut face, as a real one does, and reads the dots of `film`."""
 
-    crop, network, trained_angle_deg = XGAZE_CROP, Network(image_size=224), 90
+    crop, labels, network, trained_angle_deg = XGAZE_CROP, "rotated", Network(image_size=224), 90
 
     def predict(self, images, batch_size=None):
         return np.array([self._read(image.astype(float)) for image in images])
@@ -83,7 +83,7 @@ class KnownFace:
         size = intrinsics[0, 0] / face.position[2] * np.array([140, 190])
         self.detection = Detection(project(face.position, intrinsics), size, landmarks, 0.9)
 
-    def detect(self, image, search_size):
+    def detect(self, image, *options):
         return [self.detection]
 
     def confirm(self, image, candidates):
@@ -95,7 +95,7 @@ class BrightSquares:
 
     calls = 0
 
-    def detect(self, image, search_size):
+    def detect(self, image, *options):
         self.calls += 1
         _, _, stats, centres = cv2.connectedComponentsWithStats(np.uint8(image[..., 0] > 127))
         patches = sorted(zip(centres[1:].tolist(), stats[1:, 2], strict=True))

@@ -50,7 +50,7 @@ def test_labels_agree_with_the_pixels_of_a_tilted_head(tmp_path, focal):
 
 def test_an_untidy_download_is_read_and_every_picture_accounted_for(tmp_path, caplog):
     class Missing(KnownFace):
-        def detect(self, image, search_size):
+        def detect(self, image, *options):
             return [self.detection] if image.any() else []
 
     caplog.set_level("INFO", "ruda_jax")
@@ -97,4 +97,5 @@ def test_the_command_finds_a_real_face_at_the_full_size(ruda, samples, yunet, tm
     refused = ruda("prepare", "columbia", *options, "--field_of_view=60", fails=True)
     assert "--field_of_view does not apply" in refused.stderr
     ruda("prepare", "columbia", *options)
-    assert np.degrees(open_dataset(tmp_path / "out").gazes[0]) == pytest.approx([5, 10], abs=0.7)
+    # The label turns with the cut, whose roll is uncertain by about five degrees.
+    assert np.degrees(open_dataset(tmp_path / "out").gazes[0]) == pytest.approx([5, 10], abs=1)

@@ -81,6 +81,8 @@ def test_onnx_runtime_predicts_as_jax_does(tmp_path, network):
     exported = onnx.load(path)
     onnx.checker.check_model(exported, full_check=True)
     assert {node.domain for node in exported.graph.node} == {""}
+    for node in exported.graph.node:  # OpenCV 4's reader needs it.
+        assert node.op_type != "Conv" or "kernel_shape" in [each.name for each in node.attribute]
     assert b"ada-at-home" not in path.read_bytes()
     session = onnxruntime.InferenceSession(path)
     size = network.image_size

@@ -1,14 +1,16 @@
 """What earlier releases stored must still open. tests/tiny.py writes the fixtures."""
 
+import dataclasses
 import json
 import shutil
 
 import numpy as np
 import pytest
 import tiny
-from filming import BrightSquares
+from filming import BrightSquares, squares
 
 from ruda_jax import data, models, prediction
+from ruda_jax.crop import Crop
 from ruda_jax.faces.screen import Looks
 
 
@@ -42,3 +44,14 @@ def test_a_version_1_screen_calibration_gives_the_same_points():
     screen = prediction.load_screen(folder / "screen.json", predictor)
     looks = Looks(**{name: np.array(column) for name, column in expected["looks"].items()})
     np.testing.assert_allclose(screen.locate(looks), expected["screen_pixels"], atol=1e-6)
+
+
+def test_a_version_1_screen_calibration_keeps_its_wider_box():
+    folder = tiny.FIXTURES / "v1"
+    model = dataclasses.replace(models.load(folder / "model"), crop=Crop("box"))
+    predictor = prediction.Predictor(model, BrightSquares(), prediction.FieldOfView(70))
+    for screen, side in ((None, 32), (prediction.load_screen(folder / "screen.json"), 1.3 * 32)):
+        predictor.screen = screen
+        view = predictor.image(squares(64))[0].face.normalisation
+        left, right = view.points_back([(0, view.size / 2), (view.size, view.size / 2)])
+        assert right[0] - left[0] == pytest.approx(side, rel=0.01)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
+import tiny
 
 from ruda_jax import models
 from ruda_jax.crop import Crop
@@ -257,3 +258,13 @@ def test_the_command(ruda, write, tmp_path):
         }
     ]
     assert "already exists" in ruda(*command, fails=True).stderr
+
+
+def test_a_saved_model_takes_a_stated_crop_and_label_form(ruda, tmp_path):
+    before = models.load(tiny.MODEL)
+    assert before.labels == "rotated"  # Its description does not say.
+    ruda(
+        "import", f"--weights={tiny.MODEL}", f"--output={tmp_path}", "--crop=box", "--labels=scaled"
+    )
+    after = models.load(tmp_path)
+    assert (after.crop, after.labels, after.history) == (Crop("box"), "scaled", before.history)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 
 import jax
 import numpy as np
@@ -262,3 +263,17 @@ def test_a_different_crop_is_reported(caplog):
     model = dataclasses.replace(models.load(tiny.MODEL), crop=type(FACES.crop)("box"))
     selection.report_differences(model, FACES)
     assert "a plain box" in caplog.text and "a virtual camera" in caplog.text
+
+
+def test_a_trained_model_records_scaled_labels(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("ruda_jax.training.loop.fit", lambda run, start, *_: start)
+    source = shutil.copytree(tiny.FACES, tmp_path / "faces")
+    manifest = json.loads((source / "ruda_dataset.json").read_text())
+    manifest["settings"]["labels"] = "scaled"
+    (source / "ruda_dataset.json").write_text(json.dumps(manifest))
+    config = configs.load("cpu")
+    config.source = str(source)
+    config.train.update(method="supervised", steps=1, batch_size=4)
+    training.train(config, tmp_path / "run", models.load(tiny.MODEL))
+    assert "has learnt rotated labels" in caplog.text
+    assert models.load(tmp_path / "run").labels == "scaled"

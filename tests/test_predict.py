@@ -35,6 +35,7 @@ from ruda_jax.prediction import (
     Predictor,
     annotation,
     calibrate,
+    calibration,
     load_screen,
     save_screen,
     table,
@@ -48,7 +49,7 @@ ASIDE = person((190, -70, 520), (0.2, 0.35, -0.9), roll_deg=25)
 class Constant:
     """A model that always gives one answer, and notes the size of each batch."""
 
-    crop, network, variables = XGAZE_CROP, models.Network(image_size=16), {}
+    crop, labels, network, variables = XGAZE_CROP, "rotated", models.Network(image_size=16), {}
 
     def __init__(self, angles=(0.0, 0.0), trained_angle_deg=0):
         self.angles, self.trained_angle_deg, self.batches = angles, trained_angle_deg, []
@@ -100,6 +101,44 @@ def test_rows_give_the_gaze_in_the_real_camera():
     assert float(row["pitch_deg"]) == pytest.approx(-7.206, abs=0.01)
 
 
+def test_a_model_of_scaled_labels_is_unscaled():
+    # Sugano's form multiplies the vector's depth by 600 mm over the distance.
+    model = Constant((np.arctan(np.tan(np.radians(20)) * 450 / 600), 0))
+    model.labels = "scaled"
+    detector = KnownFace(person((0, 0, 450), (0, 0, -1)), INTRINSICS)
+    (gaze,) = Predictor(model, detector, Camera(INTRINSICS)).image(np.zeros((720, 1280, 3), "u1"))
+    assert np.degrees(gaze.angles) == pytest.approx([20, 0], abs=0.01)
+
+
+def test_a_pil_picture_is_read_as_it_is_shown():
+    picture = PIL.Image.fromarray(np.rot90(squares(10))).convert("L")
+    picture.getexif()[0x0112] = 6
+    (gaze,) = Predictor(Constant(), BrightSquares()).image(picture)
+    assert gaze.face.detection.centre == pytest.approx([25.5, 55.5])
+
+
+@pytest.mark.parametrize("image", [squares(10) / 255, PIL.Image.new("I;16", (64, 64)), "face.jpg"])
+def test_pictures_of_another_type_are_refused(image):
+    predictor = Predictor(Constant(), BrightSquares())
+    with pytest.raises(UserError, match="uint8 RGB"):
+        predictor.image(image)
+    with pytest.raises(UserError, match=r"Frame\(rgb\)"):
+        list(predictor.frames([image]))
+
+
+def test_a_detector_may_be_a_path(yunet):
+    assert Predictor(Constant(), str(yunet)).image(squares()) == []
+
+
+def test_a_screen_is_refused_for_what_may_be_several_people(tmp_path):
+    for name in ("photos/ada/1.png", "photos/ada/2.png", "photos/bob/1.png"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        PIL.Image.fromarray(squares()).save(tmp_path / name)
+    calibration.refuse_several_people(find_media(tmp_path / "photos/ada"))
+    with pytest.raises(UserError, match="ada/ and bob/"):
+        calibration.refuse_several_people(find_media(tmp_path / "photos"))
+
+
 def test_frames_stream_in_order_in_full_batches_and_are_let_go():
     model, alive = Constant(), weakref.WeakSet()
 
@@ -120,10 +159,10 @@ def test_uncertainty_is_zero_only_for_a_model_that_turns_with_the_image():
     assert uncertainty(DotReader(), [face]) < 0.5
     # For a small fixed answer, the views lie on an arc of that radius.
     arc = np.exp(1j * np.radians(np.linspace(-45, 45, 8)))
-    assert uncertainty(Constant((0.1, 0)), [face]) == pytest.approx(5.73 * arc.std(), rel=0.01)
+    assert uncertainty(Constant((0.1, 0), 45), [face]) == pytest.approx(5.73 * arc.std(), rel=0.01)
 
 
-@pytest.mark.parametrize(("trained", "limit"), [(15, 15), (90, 45)])
+@pytest.mark.parametrize(("trained", "limit"), [(0, 10), (15, 15), (90, 45)])
 def test_uncertainty_turns_no_further_than_the_model_was_trained(trained, limit):
     arc = np.exp(1j * np.radians(np.linspace(-limit, limit, 8)))
     spread = uncertainty(Constant((0.1, 0), trained), [np.zeros((16, 16, 3), np.uint8)])
@@ -222,6 +261,10 @@ class TestCalibration:
         other = Predictor(self.Reader(), BrightSquares(), FieldOfView(80))
         with pytest.raises(UserError, match="another --camera"):
             load_screen(tmp_path / "screen.json", other)
+        assert not recorded.screen.loose_box
+        recorded.model.labels = "scaled"
+        with pytest.raises(UserError, match="another model label form"):
+            load_screen(tmp_path / "screen.json", recorded)
 
     @pytest.mark.parametrize(
         ("last", "message"),

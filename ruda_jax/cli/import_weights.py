@@ -6,11 +6,15 @@ ETH-XGaze's, ptgaze's, L2CS-Net's, yakhyo's, PureGaze's and UniGaze's layouts ar
 the names of the tensors. For weights of your own, the other options state how they were trained.
 The model takes RGB and gives [yaw, pitch] in radians, whatever the original does.
 A PyTorch file needs PyTorch, and only its tensors are loaded.
+
+Given a saved model, it writes a copy that records the --crop or --labels that you state.
 """
+
+import dataclasses
 
 from absl import flags
 
-from ruda_jax.crop import CROPS
+from ruda_jax.crop import CROPS, LABEL_FORMS
 from ruda_jax.errors import UserError
 from ruda_jax.io import files
 
@@ -30,6 +34,9 @@ _UNITS = flags.DEFINE_enum("units", "radians", ["radians", "degrees"], "Of its a
 _SIZE = flags.DEFINE_integer("size", None, "Side of its input, in pixels.", 8, 2048)
 _CROP = flags.DEFINE_enum(
     "crop", None, list(CROPS), "How its faces were cut: camera (ETH-XGaze's), box or unknown."
+)
+_LABELS = flags.DEFINE_enum(
+    "labels", None, LABEL_FORMS, "Its labels' form: rotated (Zhang 2018) or scaled (Sugano 2014)."
 )
 _CHANNELS = flags.DEFINE_enum("channels", None, ["rgb", "bgr"], "Of its input.")
 _MEAN = flags.DEFINE_list(
@@ -52,11 +59,15 @@ def main(argv: list[str]) -> None:
 
     from ruda_jax import models
 
+    if _is_saved(_WEIGHTS.value):
+        _restate(_WEIGHTS.value, output)
+        return
     model = models.import_weights(
         _WEIGHTS.value,
         order=_ORDER.value,
         image_size=_SIZE.value,
         crop=CROPS.get(_CROP.value or ""),
+        labels=_LABELS.value,
         mean=_numbers(_MEAN),
         std=_numbers(_STD),
         channels=_CHANNELS.value,
@@ -66,6 +77,24 @@ def main(argv: list[str]) -> None:
     )
     models.save(model, output)
     print(f"Wrote {output}. It gives [yaw, pitch] in radians.")
+
+
+def _is_saved(name: str) -> bool:
+    from ruda_jax.models import storage
+
+    return not name.startswith("hf://") and any(map(storage.exists, (name, f"{name}/model")))
+
+
+def _restate(folder: str, output: str) -> None:
+    from ruda_jax import models
+
+    others = _ORDER, _UNITS, _SIZE, _CHANNELS, _MEAN, _STD, _ACTIVATION, _HEADS
+    if any(flag.present for flag in others) or not (_CROP.value or _LABELS.value):
+        raise UserError(f"{folder} is a saved model already. Give only --crop or --labels for it.")
+    model = models.load(folder)
+    crop, labels = CROPS.get(_CROP.value or "", model.crop), _LABELS.value or model.labels
+    models.save(dataclasses.replace(model, crop=crop, labels=labels), output)
+    print(f"Wrote {output}: faces cut by {crop}, and {labels} labels.")
 
 
 def _numbers(flag: flags.FlagHolder) -> list[float] | None:

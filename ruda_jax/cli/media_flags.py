@@ -10,7 +10,7 @@ from ruda_jax.errors import UserError
 DETECTOR = flags.DEFINE_string(
     "detector", None, "To find faces: a YuNet ONNX file. By default it is downloaded, once."
 )
-CAMERA = flags.DEFINE_string("camera", None, "For media: an OpenCV calibration, XML or YAML.")
+CAMERA = flags.DEFINE_string("camera", None, "For media: a calibration by OpenCV, ROS or Kalibr.")
 FIELD_OF_VIEW = flags.DEFINE_float(
     "field_of_view",
     None,
@@ -37,7 +37,8 @@ def refuse(what: str, *options: flags.FlagHolder) -> None:
 
 def resolve(media: str | os.PathLike[str]) -> dict[str, Any]:
     """The `detector` and the `camera` that the options ask for, to be used on `media`."""
-    from ruda_jax.faces.camera import Camera, FieldOfView, read_camera
+    from ruda_jax.faces.camera import Camera, FieldOfView
+    from ruda_jax.faces.camera_files import read_camera
     from ruda_jax.faces.detection import Detector
     from ruda_jax.io.media import find_media
 

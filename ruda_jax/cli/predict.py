@@ -39,6 +39,7 @@ _UNCERTAINTY = flags.DEFINE_bool(
     "uncertainty", False, "Add each face's spread over eight rotated views, in degrees."
 )
 _SCREEN = flags.DEFINE_string("screen", None, "From `ruda calibrate`: add the pixel looked at.")
+_ONE_PERSON = flags.DEFINE_bool("one_person", False, "For --screen: all files show one person.")
 _SECONDS = media_flags.define_seconds("default: until Ctrl-C")
 _SKIP = flags.DEFINE_bool("skip_unreadable", False, "Leave out corrupt files of a folder.")
 _SPLIT = flags.DEFINE_string("split", None, "For a dataset that has several.")
@@ -76,7 +77,7 @@ def _predict_media(model: "Model") -> None:
     import jax
 
     from ruda_jax.io.media import Webcam, find_media
-    from ruda_jax.prediction import Predictor, load_screen, outputs
+    from ruda_jax.prediction import Predictor, calibration, load_screen, outputs
 
     if _SPLIT.value or _SUBJECTS.value or _IDS.value:
         raise UserError("--split, --subjects and --ids choose from a prepared dataset. Drop them.")
@@ -91,6 +92,8 @@ def _predict_media(model: "Model") -> None:
         model, **media_flags.resolve(_INPUT.value), uncertainty=_UNCERTAINTY.value
     )
     if _SCREEN.value:
+        if not _ONE_PERSON.value:
+            calibration.refuse_several_people(recordings)
         predictor.screen = load_screen(_SCREEN.value, predictor)
     if not isinstance(recordings[0], Webcam) and jax.default_backend() == "cpu":
         cv2.setNumThreads(1)  # The network has the cores, and OpenCV's idle threads would spin.
@@ -114,6 +117,7 @@ def _request(model: "Model") -> dict[str, Any]:
     from ruda_jax.models import storage
 
     request = {"model": storage.fingerprint(model)[:16], "version": ruda_jax.__version__}
+    request |= {"crop": str(model.crop), "labels": model.labels}
     for flag in runner.options():
         if flag.name in (_INPUT.name, _ANNOTATED.name):
             request[flag.name] = flag.value and os.path.realpath(flag.value)

@@ -19,6 +19,7 @@ If a conversion is interrupted, the same command finishes it.
 
 import importlib
 import inspect
+import logging
 import pathlib
 from typing import Any
 
@@ -101,8 +102,15 @@ def main(argv: list[str]) -> None:
     from ruda_jax.data import write_dataset
 
     source = importlib.import_module(f"ruda_jax.data_prep.{FORMATS[name]}").source
+    options = _options(name, inspect.signature(source))
+    faces = source(**options)
+    if faces.crop.kind == "unknown" and "crop" not in options:
+        logging.getLogger(__name__).warning(
+            "Nothing says how these faces were cut, and a model trained on them needs that to "
+            "predict. If you know, pass --crop=camera (normalised) or --crop=box."
+        )
     write_dataset(
-        source(**_options(name, inspect.signature(source))),
+        faces,
         _OUTPUT.value,
         workers=_WORKERS.value,
         lossless=_LOSSLESS.value,

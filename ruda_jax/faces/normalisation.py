@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ruda_jax.crop import XGAZE_CROP, Crop
+from ruda_jax.faces import lens
 from ruda_jax.io.resize import resize_face
 
 
@@ -44,6 +45,7 @@ class Normalisation:
       size: of the normalised image.
       intrinsics: `[3, 3]` matrix of the real camera.
       distortion: its OpenCV coefficients, if the lens has any.
+      fisheye: whether they are those of `cv2.fisheye`.
     """
 
     rotation: np.ndarray
@@ -52,6 +54,7 @@ class Normalisation:
     size: int
     intrinsics: np.ndarray
     distortion: np.ndarray | None = None
+    fisheye: bool = False
 
     def image(self, frame: np.ndarray) -> np.ndarray:
         """The `[size, size, C]` face, for datasets and prediction alike; black outside the frame.
@@ -64,7 +67,8 @@ class Normalisation:
         finer[:2, 2] = (fineness - 1) / 2
         # One map undistorts and warps, so the frame is resampled once and only at the face.
         from_rays, shape = finer @ self.warp @ self.intrinsics, (self.size * fineness,) * 2
-        x, y = cv2.initUndistortRectifyMap(
+        model = cv2.fisheye if self.fisheye else cv2
+        x, y = model.initUndistortRectifyMap(
             self.intrinsics, self.distortion, from_rays, np.eye(3), shape, cv2.CV_32FC1
         )
         return resize_face(cv2.remap(frame, x, y, cv2.INTER_LINEAR), self.size)
@@ -72,16 +76,15 @@ class Normalisation:
     def points(self, pixels: ArrayLike) -> np.ndarray:
         """Where `[..., 2]` real pixels lie in the normalised image."""
         pixels = np.asarray(pixels, float)
-        rays = cv2.undistortPoints(pixels.reshape(-1, 1, 2), self.intrinsics, self.distortion)
-        mapped = _homogeneous(rays) @ (self.warp @ self.intrinsics).T
+        rays = lens.to_rays(pixels, self.intrinsics, self.distortion, self.fisheye)
+        mapped = rays @ (self.warp @ self.intrinsics).T
         return (mapped[:, :2] / mapped[:, 2:]).reshape(pixels.shape)
 
     def points_back(self, pixels: ArrayLike) -> np.ndarray:
         """Where `[..., 2]` normalised pixels lie in the real image."""
         pixels = np.asarray(pixels, float)
         rays = _homogeneous(pixels) @ np.linalg.inv(self.warp @ self.intrinsics).T
-        zero = np.zeros(3)
-        real = cv2.projectPoints(rays, zero, zero, self.intrinsics, self.distortion)[0]
+        real = lens.to_pixels(rays, self.intrinsics, self.distortion, self.fisheye)
         return real.reshape(pixels.shape)
 
     def gaze(self, direction: ArrayLike, *, scaled: bool = False) -> np.ndarray:
@@ -108,6 +111,7 @@ def normalise(
     size: int = 224,
     crop: Crop = XGAZE_CROP,
     distortion: ArrayLike | None = None,
+    fisheye: bool = False,
 ) -> Normalisation:
     """Aims a virtual camera at a face, level with its eyes.
 
@@ -119,6 +123,7 @@ def normalise(
       size: of the normalised image.
       crop: the virtual camera.
       distortion: the real camera's OpenCV coefficients.
+      fisheye: whether they are those of `cv2.fisheye`.
     """
     if crop.distance_mm is None or crop.width_mm is None:
         raise ValueError(f"normalising needs a virtual camera, got {crop}")
@@ -132,8 +137,9 @@ def normalise(
     focal = size * crop.distance_mm / crop.width_mm
     virtual = np.array([[focal, 0, size / 2], [0, focal, size / 2], [0, 0, 1]])
     warp = virtual @ np.diag([1, 1, scale]) @ rotation @ np.linalg.inv(intrinsics)
-    lens = np.array(0 if distortion is None else distortion, float)
-    return Normalisation(rotation, scale, warp, size, intrinsics, lens if lens.any() else None)
+    given = np.array(0 if distortion is None else distortion, float)
+    coefficients = given if fisheye or given.any() else None
+    return Normalisation(rotation, scale, warp, size, intrinsics, coefficients, fisheye)
 
 
 def _homogeneous(points: np.ndarray) -> np.ndarray:

@@ -51,12 +51,14 @@ class Screen:
       corner: `[3]` mm, pixel (0, 0) in the camera's frame.
       axes: `[2, 3]` mm, one pixel's step in x and in y.
       offset, gain: `[2]` each. The model predicts `gain * angles + offset` for the true angles.
+      loose_box: whether it was fitted with `FaceFinder`'s option of that name.
     """
 
     corner: np.ndarray
     axes: np.ndarray
     offset: np.ndarray
     gain: np.ndarray
+    loose_box: bool = False
 
     def locate(self, looks: Looks) -> np.ndarray:
         """The `[..., 2]` pixels looked at; NaN where the gaze leads away from the screen."""

@@ -105,6 +105,7 @@ def _conventions(model: Model) -> dict[str, str]:
         "of the crop: x right, y down, z forward",
         "image_size": str(model.network.image_size),
         "crop": json.dumps(dataclasses.asdict(model.crop)),
+        "labels": model.labels,
         "architecture": model.network.architecture,
         "weights_digest": storage.fingerprint(model),
     }

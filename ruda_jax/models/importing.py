@@ -29,6 +29,7 @@ def import_weights(
     order: str | None = None,
     image_size: int | None = None,
     crop: Crop | None = None,
+    labels: str | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     channels: str | None = None,
@@ -45,6 +46,7 @@ def import_weights(
       order: its outputs: `yaw` and `pitch`, or `x`, `y` and `z` in the camera's frame, joined by
         commas. A `-` before one negates it, and `_` stands for an output to ignore.
       mean, std: one value or three, of pixels scaled to [0, 1], in the order of `channels`.
+      labels: `rotated` or `scaled`, as `Model.labels`.
       channels: `rgb` or `bgr`. A first layer with one channel is fed grey.
       units: of its angles, `radians` or `degrees`.
       activation: between the layers of an MLP head; a key of `network.ACTIVATIONS`.
@@ -69,7 +71,7 @@ def import_weights(
         if trunk[first].shape[1] == 1:
             layout, channels = dataclasses.replace(layout, mean=(0.0,), std=(1.0,)), "grey"
         stated: dict[str, Any] = {"order": order, "crop": crop, "mean": mean, "std": std}
-        stated |= {"channels": channels, "image_size": image_size or fixed_size}
+        stated |= {"channels": channels, "labels": labels, "image_size": image_size or fixed_size}
         layout = dataclasses.replace(layout, **{k: v for k, v in stated.items() if v is not None})
 
         trunk[first] = _for_rgb(trunk[first], layout.channels)
@@ -87,7 +89,7 @@ def import_weights(
         "original_order": layout.order,
     }
     _report(layout, network, units)
-    return Model(network, variables, layout.crop, (entry,))
+    return Model(network, variables, layout.crop, (entry,), labels=layout.labels)
 
 
 def _for_rgb(kernel: np.ndarray, channels: str) -> np.ndarray:

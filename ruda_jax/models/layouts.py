@@ -38,14 +38,26 @@ class Layout:
     channels: str = "rgb"
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
+    labels: str = "rotated"
 
 
 def _binned(project: str, heads: tuple[str, str], unused: tuple[str, ...] = ()) -> list[Layout]:
     return [
-        Layout(f"{project} ({data})", "", heads, "yaw,pitch", 448, crop, bins, unused=unused)
-        for data, crop, bins in (
-            ("Gaze360", Crop("box"), Bins(90, first_deg=-180.0, step_deg=4.0)),
-            ("MPIIFaceGaze", XGAZE_CROP, Bins(28, first_deg=-42.0, step_deg=3.0)),
+        Layout(
+            f"{project} ({data})",
+            "",
+            heads,
+            "yaw,pitch",
+            448,
+            crop,
+            bins,
+            unused=unused,
+            labels=labels,
+        )
+        for data, crop, labels, bins in (
+            ("Gaze360", Crop("box"), "rotated", Bins(90, first_deg=-180.0, step_deg=4.0)),
+            # These are trained on GazeHub's copy.
+            ("MPIIFaceGaze", XGAZE_CROP, "scaled", Bins(28, first_deg=-42.0, step_deg=3.0)),
         )
     ]
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, UInt8
 
-from ruda_jax.crop import Crop
+from ruda_jax.crop import LABEL_FORMS, Crop
 from ruda_jax.errors import UserError
 from ruda_jax.io.resize import resize_face
 from ruda_jax.models.fast import Backend
@@ -27,6 +27,7 @@ class Model:
       crop: how the faces that it was trained on were cut.
       history: one JSON object for each thing done to it, oldest first.
       precision: of the backbone in `predict`: `auto`, `float32` or `bfloat16`.
+      labels: the form of its training labels, and so of its gaze: `rotated` or `scaled`.
     """
 
     network: Network
@@ -34,10 +35,13 @@ class Model:
     crop: Crop = dataclasses.field(default_factory=Crop)
     history: tuple[dict[str, Any], ...] = dataclasses.field(default=(), repr=False)
     precision: str = "auto"
+    labels: str = "rotated"
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
             raise UserError(f"precision {self.precision!r} is none of {', '.join(PRECISIONS)}")
+        if self.labels not in LABEL_FORMS:
+            raise UserError(f"labels must be {' or '.join(LABEL_FORMS)}, not {self.labels!r}")
 
     @property
     def trained_angle_deg(self) -> float:

@@ -173,6 +173,7 @@ def _translate(graph: _Graph, step: JaxprEqn, *inputs: str) -> str | list[str]:
             y = op(
                 "Conv",
                 *map(graph.transpose, inputs, orders),
+                kernel_shape=[shapes[1][axis] for axis in orders[1][2:]],
                 strides=given["window_strides"],
                 pads=_pads(given["padding"]),
                 dilations=given["rhs_dilation"],

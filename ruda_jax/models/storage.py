@@ -45,6 +45,7 @@ def save(model: Model, directory: epath.PathLike) -> None:
         "output": "[yaw, pitch] in radians",
         "network": dataclasses.asdict(model.network),
         "crop": dataclasses.asdict(model.crop),
+        "labels": model.labels,
         "weights_digest": _digest(weights),
         "history": model.history,
     }
@@ -82,7 +83,7 @@ def load(directory: epath.PathLike, precision: str = "auto") -> Model:
             f"{directory / _DESCRIPTION} describes another network than {_WEIGHTS} holds. "
             "Restore it from a copy, or undo the changes to its backbone's code."
         )
-    return Model(network, variables, crop, history, precision)
+    return Model(network, variables, crop, history, precision, description.get("labels", "rotated"))
 
 
 def _serialise(model: Model) -> bytes:

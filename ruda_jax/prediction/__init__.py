@@ -1,6 +1,7 @@
 """Gaze from photos, videos, webcams and datasets, and its calibration to a screen."""
 
-from ruda_jax.faces.camera import Camera, FieldOfView, read_camera
+from ruda_jax.faces.camera import Camera, FieldOfView
+from ruda_jax.faces.camera_files import read_camera
 from ruda_jax.faces.detection import Detector
 from ruda_jax.io.frames import Frame
 from ruda_jax.prediction.calibration import calibrate, load_screen, save_screen

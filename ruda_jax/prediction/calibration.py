@@ -1,6 +1,7 @@
 """Fitting a screen from a table of frames and the points looked at, and the file that keeps it."""
 
 import collections
+import dataclasses
 import logging
 import os
 import pathlib
@@ -21,7 +22,7 @@ from ruda_jax.models import storage
 from ruda_jax.prediction.predictor import Predictor
 
 _logger = logging.getLogger(__name__)
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MOST_ROWS, _LARGEST_PIXEL = 20_000, 100_000
 _POINT = {
     f"screen_{axis}_px": rf"((screen|target|point)_?)?{axis}(_(px|pixels?))?" for axis in "xy"
@@ -31,6 +32,7 @@ _PLACE = {
     "frame": "frame(_(index|number|no))?",
     "time_s": "time(_(s|sec|seconds))?|seconds",
 }
+_CROP, _LABELS, _CAMERA = "model crop", "model label form", "--camera or --field_of_view"
 _SHAPES = {"corner": (3,), "axes": (2, 3), "offset": (2,), "gain": (2,)}
 
 
@@ -70,7 +72,9 @@ def calibrate(predictor: Predictor, media: Media, points: str | os.PathLike[str]
         pixels.append(point.pixel)
     if not looks:
         raise UserError(f"none of the frames that {points} lists shows a face. Check --input.")
-    return fit_screen(Looks(*map(np.array, zip(*looks, strict=True))), pixels)
+    fit = fit_screen(Looks(*map(np.array, zip(*looks, strict=True))), pixels)
+    screen = dataclasses.replace(fit.screen, loose_box=predictor.finder.loose_box)
+    return fit._replace(screen=screen)
 
 
 def save_screen(fit: Fit, predictor: Predictor, path: epath.PathLike) -> None:
@@ -79,6 +83,7 @@ def save_screen(fit: Fit, predictor: Predictor, path: epath.PathLike) -> None:
     description = {
         "format_version": FORMAT_VERSION,
         "screen": {name: getattr(fit.screen, name).tolist() for name in _SHAPES},
+        "loose_box": fit.screen.loose_box,
         "error_deg": fit.error_deg,
         "error_px": fit.error_px,
         "fitted_with": _setting(predictor),
@@ -91,14 +96,23 @@ def load_screen(path: epath.PathLike, predictor: Predictor | None = None) -> Scr
     description = files.read_json(path)
     try:
         newer = description["format_version"] > FORMAT_VERSION
-        values = description["screen"]
-        screen = Screen(**{k: np.reshape(values[k], n).astype(float) for k, n in _SHAPES.items()})
+        arrays = {k: np.reshape(description["screen"][k], n) for k, n in _SHAPES.items()}
+        loose_box = bool(description.get("loose_box", True))  # Version 1 knew no other.
+        screen = Screen(**{k: v.astype(float) for k, v in arrays.items()}, loose_box=loose_box)
         fitted_with = dict(description["fitted_with"])
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError, OverflowError):
         raise UserError(f"{path} is not a file that `ruda calibrate` wrote.") from None
     if newer:
         raise UserError(f"{path} was written by a newer ruda_jax. Upgrade to open it.")
-    for name, value in (_setting(predictor) if predictor else {}).items():
+    if predictor is None:
+        return screen
+    setting = _setting(predictor)
+    if description["format_version"] == 1:
+        # It did not record the crop, never unscaled, and overlooked some cameras' sizes.
+        fitted_with = {_CROP: setting[_CROP], _LABELS: "rotated", **fitted_with}
+        if fitted_with.get(_CAMERA) == setting[_CAMERA][:-2]:
+            fitted_with[_CAMERA] = setting[_CAMERA]
+    for name, value in setting.items():
         if fitted_with.get(name) != value:
             raise UserError(
                 f"{path} was fitted with another {name}. Give the one that `ruda calibrate` had, "
@@ -107,10 +121,26 @@ def load_screen(path: epath.PathLike, predictor: Predictor | None = None) -> Scr
     return screen
 
 
+def refuse_several_people(recordings: Sequence[Recording]) -> None:
+    """A screen holds for one person, and each video or folder of photos may show another."""
+    groups = {
+        f"{pathlib.PurePosixPath(each.name).parent}/" if isinstance(each, Photo) else each.name
+        for each in recordings
+    }
+    if len(groups) > 1:
+        first, second, *_ = sorted(groups)
+        raise UserError(
+            f"--screen holds for one person, and {first} and {second} of --input may show two. "
+            "Run each person with their own calibration, or pass --one_person."
+        )
+
+
 def _setting(predictor: Predictor) -> dict[str, Any]:
     return {
         "--model": storage.fingerprint(predictor.model)[:16],
-        "--camera or --field_of_view": predictor.finder.camera.describe(),
+        _CROP: dataclasses.asdict(predictor.finder.crop),
+        _LABELS: predictor.model.labels,
+        _CAMERA: predictor.finder.camera.describe(),
     }
 
 

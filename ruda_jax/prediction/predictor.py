@@ -3,15 +3,18 @@
 import concurrent.futures
 import dataclasses
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+import PIL.Image
+import PIL.ImageOps
 
 from ruda_jax.errors import Unreadable, UserError
 from ruda_jax.faces.camera import Camera, FieldOfView
 from ruda_jax.faces.detection import Detector
 from ruda_jax.faces.finder import Face, FaceFinder
-from ruda_jax.faces.normalisation import to_angles
+from ruda_jax.faces.normalisation import scale_gaze, to_angles
 from ruda_jax.faces.screen import Looks, Screen
 from ruda_jax.io.media import Frame, Media, Recording, Webcam, find_media
 from ruda_jax.models import Model
@@ -28,7 +31,8 @@ class Gaze:
 
     Attributes:
       face: its `id`, `detection.box`, 3D `origin` and the `image` that the model saw.
-      model_angles: `[yaw, pitch]` in radians, as the model gave them; 0, 0 looks into the lens.
+      model_angles: `[yaw, pitch]` in radians, in the cut face; 0, 0 looks into the lens. They
+        are as the model gave them, but never scaled.
       uncertainty_deg: the spread over rotated views, if it was asked for.
       pixel: `[2]` on the screen, if there is one; NaN for a gaze that leads away from it.
     """
@@ -65,8 +69,8 @@ class Predictor:
     """Finds faces, cuts them as the model expects, and turns its answers to the real camera.
 
     Args:
-      detector: by default, YuNet from the hub.
-      camera: by default, the usual field of view.
+      detector: or its file. By default, YuNet from the hub.
+      camera: or its file. By default, the usual field of view.
       screen: from `calibrate` or `load_screen`; gives each gaze its `pixel`.
       uncertainty: also measure each face's spread, at eight more passes of the network.
     """
@@ -74,8 +78,8 @@ class Predictor:
     def __init__(
         self,
         model: Model,
-        detector: Detector | None = None,
-        camera: Camera | FieldOfView | None = None,
+        detector: Detector | str | os.PathLike[str] | None = None,
+        camera: Camera | FieldOfView | str | os.PathLike[str] | None = None,
         *,
         screen: Screen | None = None,
         uncertainty: bool = False,
@@ -83,12 +87,11 @@ class Predictor:
         self.model, self.screen, self.uncertainty = model, screen, uncertainty
         self.finder = FaceFinder(detector, camera, model.crop, model.network.image_size)
 
-    def image(self, image: np.ndarray) -> list[Gaze]:
-        """The gaze of each face in a uint8 RGB `[H, W, 3]` picture, from left to right."""
-        if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
-            raise UserError(
-                f"a picture must be uint8 RGB [H, W, 3], got {image.dtype} {image.shape}"
-            )
+    def image(self, image: np.ndarray | PIL.Image.Image) -> list[Gaze]:
+        """The gaze of each face in a uint8 RGB `[H, W, 3]` or PIL picture, from left to right."""
+        if isinstance(image, PIL.Image.Image):
+            deep = image.mode.startswith(("I", "F"))  # Conversion would clip these.
+            image = np.asarray(image if deep else PIL.ImageOps.exif_transpose(image).convert("RGB"))
         return next(self.frames([Frame(image)], batch_size=1)).gazes
 
     def media(
@@ -101,7 +104,8 @@ class Predictor:
 
     def frames(self, frames: Iterable[Frame], batch_size: int = BATCH_SIZE) -> Iterator[Prediction]:
         """One prediction for each frame, in order. With a `batch_size` of 1 none is held back."""
-        batches = _batches(self.finder.follow(frames), batch_size)
+        self.finder.loose_box = bool(self.screen and self.screen.loose_box)
+        batches = _batches(self.finder.follow(map(_checked, frames)), batch_size)
         if batch_size == 1:
             for batch in batches:
                 yield from self._predict(batch, batch_size)
@@ -121,6 +125,8 @@ class Predictor:
             return []
         images = [face.image for face in faces]
         angles = self.model.predict(np.stack(images), batch_size)
+        if self.model.labels == "scaled":
+            angles = scale_gaze(angles, [1 / face.normalisation.scale for face in faces])
         spreads = [None] * len(faces)
         if self.uncertainty:
             spreads = uncertainty(self.model, images, batch_size).tolist()
@@ -128,6 +134,12 @@ class Predictor:
         if screen := self.screen:
             return [dataclasses.replace(gaze, pixel=screen.locate(gaze.look)) for gaze in gazes]
         return gazes
+
+
+def _checked(frame: Frame) -> Frame:
+    if not isinstance(frame, Frame):
+        raise UserError(f"frames must be `Frame`s, as in Frame(rgb), got {type(frame)}")
+    return frame
 
 
 def _batches(found: Iterable[tuple[Frame, list[Face]]], size: int) -> Iterator[_Batch]:

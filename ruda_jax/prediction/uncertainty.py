@@ -7,7 +7,7 @@ import numpy as np
 from ruda_jax.models import Model
 from ruda_jax.training.spread import over_views
 
-_WIDEST_DEG = 45.0
+_SLIGHT_DEG, _WIDEST_DEG = 10.0, 45.0  # Any model has seen heads tilt by the first.
 
 
 def uncertainty(
@@ -15,6 +15,6 @@ def uncertainty(
 ) -> np.ndarray:
     """`[N]` degrees: the RMS angle of each face's rotated-back predictions from their mean."""
     # Beyond the turns that a model has learnt, its views disagree whatever the face.
-    limit = min(model.trained_angle_deg or _WIDEST_DEG, _WIDEST_DEG)
+    limit = min(model.trained_angle_deg or _SLIGHT_DEG, _WIDEST_DEG)
     thetas = np.radians(np.linspace(-limit, limit, 8, dtype=np.float32))
     return over_views(model, faces, thetas, batch_size=batch_size)[1]

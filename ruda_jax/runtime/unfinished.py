@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 def describe(model: Model) -> dict[str, Any]:
     """What a checkpoint must carry besides its arrays."""
     network, crop = dataclasses.asdict(model.network), dataclasses.asdict(model.crop)
-    return {"network": network, "crop": crop, "history": model.history}
+    return {"network": network, "crop": crop, "labels": model.labels, "history": model.history}
 
 
 def load_checkpoint(path: epath.PathLike, precision: str = "auto") -> Model:
@@ -41,7 +41,8 @@ def load_checkpoint(path: epath.PathLike, precision: str = "auto") -> Model:
     logger.info(f"Using the checkpoint of step {step:,}, in {checkpoint.folder}.")
     *earlier, last = about["history"]
     history = (*earlier, {**last, "checkpoint": step})
-    return Model(network, variables, Crop(**about["crop"]), history, precision)
+    labels = about.get("labels", "rotated")
+    return Model(network, variables, Crop(**about["crop"]), history, precision, labels)
 
 
 def _from_version_1(folder: epath.Path) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
+from ruda_jax.crop import LABEL_FORMS
 from ruda_jax.data import Dataset, open_dataset
 from ruda_jax.errors import UserError
 from ruda_jax.io.resize import resize_face
@@ -80,7 +81,17 @@ def split_fingerprint(dataset: Dataset) -> str:
     return open_dataset(dataset.path, dataset.split).unlabelled().fingerprint
 
 
+def label_form(dataset: Dataset) -> str | None:
+    """`rotated` or `scaled`, if the dataset has gaze labels and knows."""
+    form = dataset.settings.get("labels")
+    return form if dataset.labelled and form in LABEL_FORMS else None
+
+
 def report_differences(model: Model, dataset: Dataset) -> None:
+    if (form := label_form(dataset)) and form != model.labels:
+        logger.warning(
+            f"The model has learnt {model.labels} labels, and those of {dataset.path} are {form}."
+        )
     if model.crop.differs_from(dataset.crop):
         logger.warning(
             f"The model was trained on faces cut by {model.crop}, and {dataset.path} is cut by "

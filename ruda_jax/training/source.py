@@ -28,7 +28,8 @@ def train(config: ConfigDict, workdir: epath.PathLike, model: Model | None = Non
     model = model or models.new(**config.model, seed=config.seed)
     selection.report_differences(model, source)
     crop = model.crop if source.crop.kind == "unknown" else source.crop
-    start = dataclasses.replace(model, crop=crop, precision=config.precision)
+    labels = selection.label_form(source) or model.labels
+    start = dataclasses.replace(model, crop=crop, labels=labels, precision=config.precision)
     steps = methods.step_count(settings, len(source))
     method = methods.make(factory, settings, steps)
     run = plan("train", config, method, start, {"source": source}, steps)
