@@ -179,8 +179,9 @@ def test_damage_is_passed_over_and_named(tmp_path, caplog, name):
     assert "cut short" not in caplog.text
 
 
-def test_labels_by_frame_number_are_not_read_past_damage(tmp_path):
-    spoil(path := make(tmp_path / "a.mov", f"-g 10 {H264}", images=noise(60)), 1 / 3, 4096)
+@pytest.mark.parametrize(("name", "options"), [("a.mov", f"-g 10 {H264}"), ("a.avi", "-c:v mjpeg")])
+def test_labels_by_frame_number_are_not_read_past_damage(tmp_path, name, options):
+    spoil(path := make(tmp_path / name, options, images=noise(60)), 1 / 3, 4096)
     with pytest.raises(Unreadable, match="damaged after"):
         list(Video(path, "", strict=True).frames([0, 45]))
 

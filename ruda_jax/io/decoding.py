@@ -21,6 +21,7 @@ _MOST_FAILED_READS = 1000  # In a row.
 _NOT_MEDIA = "is cut short, or is not a photo or a video"
 _MOST_NAMED = 5
 _LAST_PACKETS = 3  # Damage this near the end is a cut.
+_AVI_CHUNK_HEADER = 8
 _TRANSPORT_PACKET_BYTES = (188, 192, 204)
 
 
@@ -72,7 +73,9 @@ class Decoder:
         self._time, self._shift, self._reached, self._good_packets = -math.inf, 0.0, 0.0, 0
         self._ended_early, self._sought, self._damaged_until = False, False, -math.inf
         self._longest_gap = [0.0, 0.0]
-        if "matroska" in container.format.name:  # Opening has read its first seconds.
+        self._index_holds = container.format.name == "avi"
+        # Opening has read the first seconds for good, unless the file is indexed or is rewound.
+        if not (stream.frames or self.may_restart):
             self._ended_early = any(map(_is_early_end, errors))
             self.damage.unplaced = not all(map(_is_early_end, errors))
 
@@ -105,7 +108,7 @@ class Decoder:
         for packet in self.packets():
             if packet.stream_index == self.stream.index:
                 self._good_packets += 1
-                if packet.is_corrupt:
+                if packet.is_corrupt or self._leaves_index(packet):
                     self._note_damage(packet)
                 yield from self._decode(packet)
         yield from self._decode(None)
@@ -120,7 +123,7 @@ class Decoder:
 
     def report(self) -> None:
         if self.damage.unplaced and not self.damage.stretches:
-            self.damage.stretches.append(self._longest_gap)
+            self.damage.stretches.append(self._longest_gap)  # The likeliest place.
         if self._time > -math.inf and (faults := self.damage.describe()):
             _logger.warning("%s %s. Using the frames that can be decoded.", self.path, faults)
 
@@ -152,6 +155,18 @@ class Decoder:
 
     def _seconds(self, stamp: int) -> float:
         return stamp * float(self.stream.time_base) - self.start + self._shift
+
+    def _leaves_index(self, packet: av.Packet) -> bool:
+        """AVI's reader passes over damage in silence, and numbers on as if nothing were lost."""
+        if not self._index_holds:
+            return False
+        entries = self.stream.index_entries
+        entry = (
+            entries[entries.search_timestamp(packet.dts or 0, any_frame=True)] if entries else None
+        )
+        if entry and entry.timestamp == packet.dts:
+            self._index_holds = (packet.pos or 0) <= entry.pos + _AVI_CHUNK_HEADER + entry.size
+        return not self._index_holds
 
     def _note_damage(self, packet: av.Packet | None = None) -> None:
         if self._sought:  # Pictures just after a key frame may refer to ones before it.
@@ -199,7 +214,7 @@ def opening(path: pathlib.Path) -> Iterator[Decoder]:
 def _errors() -> Iterator[dict[str, list[str]]]:
     """FFmpeg's messages by their source, once the block ends. Some damage shows only in them."""
     level, skip_repeated = av.logging.get_level(), av.logging.get_skip_repeated()
-    av.logging.set_level(av.logging.ERROR)
+    av.logging.set_level(av.logging.WARNING)
     av.logging.set_skip_repeated(False)
     errors: dict[str, list[str]] = {}
     try:
@@ -208,8 +223,9 @@ def _errors() -> Iterator[dict[str, list[str]]]:
     finally:
         av.logging.set_level(level)
         av.logging.set_skip_repeated(skip_repeated)
-    for _, source, message in logs:
-        errors.setdefault(source, []).append(message)
+    for severity, source, message in logs:
+        if severity <= av.logging.ERROR or message.startswith("Packet corrupt"):
+            errors.setdefault(source, []).append(message)
 
 
 def _is_early_end(error: str) -> bool:

@@ -105,8 +105,9 @@ class Video(MediaFile):
         return keys[place - 1] if (place := bisect.bisect_right(keys, index)) else 0
 
     def _refuse_damage(self, damage: decoding.Damage) -> None:
-        if self.strict and damage.stretches:
-            raise Unreadable(f"{self.path} is damaged after {damage.stretches[0][0]:.2f} s")
+        if self.strict and (damage.stretches or damage.unplaced):
+            start = damage.stretches[0][0] if damage.stretches else 0
+            raise Unreadable(f"{self.path} is damaged after {start:.2f} s")
 
 
 @dataclasses.dataclass(frozen=True)
