@@ -22,11 +22,12 @@ import pytest
 import tiny
 from etils import epath
 from etils.epath import backend
-from fsspec.implementations.memory import MemoryFileSystem
+from fsspec.implementations.memory import MemoryFile, MemoryFileSystem
 
 from ruda_jax import models, training
 from ruda_jax.errors import Interrupted, UserError
-from ruda_jax.io import lease
+from ruda_jax.io import files, lease
+from ruda_jax.prediction import journal
 from ruda_jax.runtime import faults, logs
 from ruda_jax.runtime.checkpoints import Saver, newest
 from ruda_jax.training import methods
@@ -94,6 +95,12 @@ def at_step(monkeypatch, when, action):
 def test_a_finished_run_says_so(train, expected, tmp_path, caplog):
     assert train(tmp_path) == train(tmp_path, rotation="products", log_every=3) == expected
     assert "already finished" in caplog.text
+
+
+def test_a_user_with_no_name_can_resume_and_save(train, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    shutil.rmtree(tmp_path / "checkpoints/6")
+    assert train(tmp_path) == expected
 
 
 def test_a_different_or_live_run_is_refused(train, expected, tmp_path):
@@ -254,6 +261,23 @@ def test_a_run_in_a_bucket_stops_falls_back_and_resumes(
     assert saved(workdir) == [4, 6] and tiny.logged(workdir, "step") == [1, 2, 3, 4, 5, 6]
     assert any((workdir / "tensorboard").iterdir())
     assert models.load(workdir).variables["params"]["head"]["bias"].tolist() == expected
+
+
+def test_an_empty_folders_marker_is_not_content(bucket):
+    backend.fsspec_backend.fs(bucket).store["/bucket/out/"] = MemoryFile(data=b"")
+    files.refuse_existing(bucket / "out")
+    (bucket / "out/a").write_text("a")
+    with pytest.raises(UserError, match="already exists"):
+        files.refuse_existing(bucket / "out")
+
+
+def test_predictions_for_a_bucket_gather_on_disk(bucket):
+    with (
+        journal.resuming(f"{bucket}/a.csv", ["id"], {}, {"a": ""}) as book,
+        book.piece("a") as write,
+    ):
+        write({"id": "1"})
+    assert [file.read_text() for file in bucket.iterdir()] == ["id\n1\n"]
 
 
 def test_a_bucket_folder_has_one_holder(train, bucket, monkeypatch):

@@ -22,7 +22,7 @@ import tiny
 from ruda_jax import data, models
 from ruda_jax.data_prep import gazehub, own_csv
 from ruda_jax.errors import UserError
-from ruda_jax.faces.camera import read_camera
+from ruda_jax.faces.camera_files import read_camera
 from ruda_jax.io import files
 from ruda_jax.prediction import load_screen
 from ruda_jax.runtime import workdir

@@ -44,6 +44,15 @@ def test_gazehub_scaled_labels(tmp_path, kind):
     assert_known_scene(prepare(tmp_path, source), 1, scene.SCALED_GAZE, head=None)
 
 
+def test_gazehub_follows_a_linked_folder_of_labels(tmp_path):
+    root = miniatures.gazehub(tmp_path / "in", "mpii")
+    (root / "Label").rename(tmp_path / "elsewhere")
+    (root / "Label").mkdir()
+    for name in "once", "twice":
+        (root / "Label" / name).symlink_to(tmp_path / "elsewhere")
+    assert_known_scene(prepare(tmp_path, gazehub.source(root)), 1, head=None)
+
+
 def test_gazehub_eth_order_is_proved_or_asked_for(tmp_path):
     root = miniatures.gazehub(tmp_path / "in", "eth")
     with pytest.raises(UserError, match="which angle comes first"):

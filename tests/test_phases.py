@@ -140,14 +140,17 @@ def test_evaluation_counts_every_face_once():
         evaluation.evaluate(model, faces.without(faces.ids))
 
 
-def test_evaluate_can_leave_out_the_adaptation_faces(ruda, adapted):
+def test_evaluate_can_leave_out_the_adaptation_faces(ruda, adapted, tmp_path):
     target = adapted.parent / "target"
     result = ruda(
         "evaluate", f"--model={adapted}", f"--data={target}", "--json", "--exclude_adapted"
     )
     assert json.loads(result.stdout)["count"] == tiny.COUNT - 20
+    assert len(selection.adaptation_ids(models.load(adapted), FACES)) == 20  # Stored as JPEG.
     # The same ids in another dataset are other faces.
-    assert not selection.adaptation_ids(models.load(adapted), FACES)
+    others = [FACES[row - 1]["image"] for row in range(len(FACES))]
+    data.write_samples(map(data.Sample, others, FACES.ids), tmp_path)
+    assert not selection.adaptation_ids(models.load(adapted), data.open_dataset(tmp_path))
 
 
 def test_batches_cover_each_epoch_and_ignore_how_they_are_split():

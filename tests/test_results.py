@@ -167,6 +167,9 @@ def slow_command(*arguments):
     from ruda_jax.cli import media_flags, model_flag
 
     class Slow(Constant):
+        def __repr__(self):
+            return "Slow()"
+
         def predict(self, images, batch_size=None):
             print("batch", flush=True)
             time.sleep(0.03)
@@ -229,6 +232,16 @@ def test_ctrl_c_inside_a_collectors_callback_still_stops():
         gc.collect(0)
         for _ in range(1000):
             time.sleep(0.01)
+
+
+def test_ctrl_c_lets_a_library_finish_loading(tmp_path, monkeypatch):
+    (tmp_path / "loading.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(Interrupted), signals.interrupting(signal.SIGINT):
+        __import__("loading")
+        for _ in range(1000):
+            time.sleep(0.01)
+    assert sys.modules.pop("loading")
 
 
 def test_linked_folders_are_followed_once_and_a_report_is_no_photo(tmp_path):

@@ -114,10 +114,11 @@ def _annotated() -> pathlib.Path | None:
 
 def _request(model: "Model") -> dict[str, Any]:
     """What decides the rows: the model, and every option, with a file standing for its content."""
+    from ruda_jax.data import layout
     from ruda_jax.models import storage
 
-    request = {"model": storage.fingerprint(model)[:16], "version": ruda_jax.__version__}
-    request |= {"crop": str(model.crop), "labels": model.labels}
+    identity = layout.digest(storage.fingerprint(model), repr(model))
+    request: dict[str, Any] = {"model": identity, "version": ruda_jax.__version__}
     for flag in runner.options():
         if flag.name in (_INPUT.name, _ANNOTATED.name):
             request[flag.name] = flag.value and os.path.realpath(flag.value)

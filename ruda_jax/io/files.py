@@ -124,7 +124,7 @@ def require_form(value: Any, form: Any, path: epath.PathLike, name: str = "") ->
     Args:
       form: a type; `[form]` for a list; `{str: form}` for any keys; or the form of each key needed.
     """
-    kind = type(form) if isinstance(form, dict | list) else form
+    kind: Any = type(form) if isinstance(form, dict | list) else form
     if not isinstance(value, kind):
         raise _damaged(path, f"{name or 'its content'} is missing or of the wrong kind")
     if isinstance(form, list):

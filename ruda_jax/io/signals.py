@@ -5,7 +5,10 @@ import contextlib
 import signal
 import sys
 import threading
+import time
+import traceback
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any, ClassVar
 
 from ruda_jax.errors import Interrupted
@@ -14,7 +17,8 @@ SIGNALS = [signal.SIGINT, signal.SIGTERM]
 # Windows has none, and `nohup` asks that it be ignored.
 if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
     SIGNALS.append(signal.SIGHUP)
-_RETRY_S = 0.01
+_RETRY_S, _LONGEST_IMPORT_S = 0.01, 3.0
+_IMPORTER = "<frozen importlib._bootstrap>"
 
 
 @contextlib.contextmanager
@@ -22,29 +26,36 @@ def interrupting(*numbers: signal.Signals) -> Iterator[None]:
     """Inside `with`, these signals raise `Interrupted`, wherever the main thread is.
 
     Python's own `KeyboardInterrupt` is dropped if it lands in a callback of the garbage collector,
-    as JAX has, and becomes an `ImportError` if it lands in a library that is loading.
+    as JAX has, and a library that is loading may print it as a traceback. These wait a moment.
     """
-    received: list[signal.Signals] = []
+    received, first_at = signal.SIGINT, 0.0
+    timers: list[threading.Timer] = []
 
-    def interrupt(number: int, _: object) -> None:
-        received.append(signal.Signals(number))
-        raise Interrupted(received[-1])
+    def again() -> None:
+        timers.append(threading.Timer(_RETRY_S, _thread.interrupt_main, [received]))
+        timers[-1].start()
 
-    def retry(dropped: Any) -> None:
-        if received and isinstance(dropped.exc_value, KeyboardInterrupt):
-            threading.Timer(_RETRY_S, _thread.interrupt_main, received[-1:]).start()
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        nonlocal received, first_at
+        received, first_at = signal.Signals(number), first_at or time.monotonic()
+        callers = (caller.f_code.co_filename for caller, _ in traceback.walk_stack(frame))
+        if _IMPORTER not in callers or time.monotonic() - first_at > _LONGEST_IMPORT_S:
+            raise Interrupted(received)
+        again()
+
+    def unraisable(dropped: Any) -> None:
+        if isinstance(dropped.exc_value, Interrupted):
+            again()
         else:
             hook(dropped)
 
-    hook, sys.unraisablehook = sys.unraisablehook, retry
+    hook, sys.unraisablehook = sys.unraisablehook, unraisable
     handlers = {number: signal.signal(number, interrupt) for number in numbers}
     try:
         yield
-    except Exception:
-        if received:
-            raise Interrupted(received[-1]) from None
-        raise
     finally:
+        for timer in timers[-1:]:
+            timer.cancel()
         sys.unraisablehook = hook
         for number, handler in handlers.items():
             signal.signal(number, handler or signal.SIG_DFL)

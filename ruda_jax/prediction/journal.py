@@ -106,7 +106,8 @@ def resuming(
     """
     folder = pathlib.Path(f"{output}.unfinished")
     if files.is_remote(output):  # Nothing can be appended to in a bucket.
-        folder = platformdirs.user_cache_path("ruda_jax") / "unfinished" / layout.digest(output)
+        cache = pathlib.Path(platformdirs.user_cache_dir("ruda_jax"))
+        folder = cache / "unfinished" / layout.digest(output)
     files.refuse_existing(output)
     record = folder / "request.json"
     if not (folder / ".lock").exists() and not record.exists():

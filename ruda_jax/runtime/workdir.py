@@ -117,9 +117,9 @@ def claim(path: epath.PathLike, run: Record, start: Model, config: Record) -> It
 def refuse_other_work(path: epath.Path, action: str) -> None:
     """An early check that writes nothing, for work that comes before `claim`."""
     run = files.read_json(path / RUN) if (path / RUN).exists() else None
-    ours = isinstance(run, dict) and "action" in run
-    if not (ours and run["action"] == action):
-        folders.refuse_results(path, _RESULTS if ours else (*_RESULTS, *_RESERVED, RUN))
+    begun = run.get("action") if isinstance(run, dict) else None
+    if begun != action:
+        folders.refuse_results(path, _RESULTS if begun else (*_RESULTS, *_RESERVED, RUN))
 
 
 def migrated(run: Record, path: epath.Path) -> Record:
