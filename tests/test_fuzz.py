@@ -50,7 +50,7 @@ OPENCV = """<?xml version="1.0"?>
 <distortion_coefficients type_id="opencv-matrix"><rows>1</rows><cols>5</cols><dt>d</dt>
 <data>0.1 -0.2 0 0 0</data></distortion_coefficients></opencv_storage>
 """
-CAMERA = {"camera_matrix": [[600, 0, 320], [0, 600, 240], [0, 0, 1]], "dist_coeffs": [0.1, 0, 0, 0]}
+CAMERA = {"camera_matrix": [[600, 0, 320], [0, 600, 240], [0, 0, 1]], "D": [0.1, 0, 0, 0, 0]}
 
 
 def read_dataset(file):
