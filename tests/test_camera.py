@@ -143,6 +143,21 @@ def test_reads_the_size_and_lens_model_that_opencvs_tools_state(tmp_path, suffix
     assert camera.fisheye and camera.intrinsics[0, 0] == pytest.approx(990.5 / 2)
 
 
+@pytest.mark.parametrize(
+    "note",
+    [
+        "k1: -0.16\nk2: 0.67",
+        "camera_model: Logitech C920",
+        "resolution: 1280x720",
+        "image_size: [720, 1280]",
+    ],
+)
+def test_notes_beside_a_calibration_do_not_spoil_it(tmp_path, note):
+    (tmp_path / "camera").write_text(ROS + note)
+    camera = read_camera(tmp_path / "camera")
+    np.testing.assert_allclose(camera.describe(), [*MATRIX.ravel(), *LENS, 1280, 720])
+
+
 def write_arrays(folder):
     scipy.io.savemat(
         folder / "Camera.mat", {"cameraMatrix": MATRIX, "distCoeffs": LENS, "rvecs": 1}
@@ -199,6 +214,7 @@ def test_reads_real_files(samples):
         (KALIBR.replace("distortion_model", "note"), "either lens model"),
         (KALIBR.replace("pinhole", "omni"), "camera_model pinhole"),
         (KALIBR + KALIBR.replace("cam0", "cam1"), "several cameras"),
+        (ROS + f"K2: {MATRIX.tolist()}", "several cameras"),
         (ROS + "resolution: [640, 360]", "two sizes"),
         (ROS.replace("990.5", "0.86"), "normalised"),
         (ROS.replace("1280", "320"), "does not fit"),

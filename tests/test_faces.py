@@ -81,6 +81,12 @@ def test_a_face_is_fitted_at_any_roll(detector, rolled, roll):
     assert face.origin[2] == pytest.approx(upright.origin[2], rel=0.05)
 
 
+@pytest.mark.parametrize("roll", [0, 90, 180])
+def test_the_detector_of_yunets_training_repository_works_too(samples, rolled, roll):
+    (face,) = FaceFinder(samples / "yunet/yunet_n_640_640.onnx").find(Frame(rolled(roll)))
+    assert roll_error(face, roll) < 5
+
+
 def test_a_face_that_lies_down_stays_tracked(detector, rolled):
     rolls = [*range(0, 90, 10), *[90] * 11]
     frames = [Frame(rolled(roll), "a", index, index / 10) for index, roll in enumerate(rolls)]

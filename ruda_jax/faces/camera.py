@@ -11,6 +11,11 @@ from ruda_jax.faces import lens
 _MOST_OFF_CENTRE = 0.1  # Of the picture's side; further means another resolution.
 
 
+def is_central(point: np.ndarray, size: np.ndarray) -> bool:
+    """Whether a principal point suits pictures of this `(width, height)`."""
+    return bool(np.all(np.abs(point - size / 2) <= _MOST_OFF_CENTRE * size))
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Camera:
     """A camera with one of OpenCV's lens models.
@@ -34,7 +39,7 @@ class Camera:
         size = np.array([width, height])
         if self.size is None:
             centre = self.intrinsics[:2, 2]
-            if np.abs(centre / size - 0.5).max() > _MOST_OFF_CENTRE:
+            if not is_central(centre, size):
                 raise UserError(
                     f"{self.name} seems to be for pictures of about {2 * centre[0]:.0f}x"
                     f"{2 * centre[1]:.0f}, and these are {width}x{height}. Calibrate at this "

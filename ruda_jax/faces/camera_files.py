@@ -11,7 +11,7 @@ import numpy as np
 import yaml
 
 from ruda_jax.errors import UserError
-from ruda_jax.faces.camera import Camera
+from ruda_jax.faces.camera import Camera, is_central
 from ruda_jax.io.tables import parse_number, read_lines
 
 # Keys are matched in lower case, without punctuation.
@@ -28,6 +28,8 @@ _KEYS = {
 }
 _STANDARD = {"plumb_bob", "rational_polynomial", "radtan", "radial-tangential", "none"}
 _FISHEYE = {"equidistant", "equi", "fisheye", "kannala_brandt"}
+# Any other camera_model is a pinhole, or the name of a product.
+_OTHER_PROJECTIONS = r"ds|e?ucm|kb4|mei|fov|.*(omni|fisheye|equi|kannala|sphere|scaramuzza).*"
 _STANDARD_COUNTS = (0, 4, 5, 8, 12, 14)
 _MOST_WORDS, _DEEPEST = 20, 3
 _LARGEST_FILE = 10_000_000  # OpenCV's tools also save every chessboard corner.
@@ -43,9 +45,10 @@ def read_camera(path: str | os.PathLike[str]) -> Camera:
             f"{entries.path} holds several cameras. Copy the one that filmed to a file of its own, "
             "as cam0, or as camera_matrix and distortion_coefficients."
         )
-    if entries.text("camera_model") not in ("", "pinhole"):
+    if re.fullmatch(_OTHER_PROJECTIONS, entries.text("camera_model")):
         raise UserError(f"{entries.path}: calibrate again with the camera_model pinhole.")
-    matrix, size = _matrix(entries), _size(entries)
+    matrix = _matrix(entries)
+    size = _size(entries, matrix[:2, 2])
     if size and not (0 < matrix[0, 2] < size[0] and 0 < matrix[1, 2] < size[1]):
         raise UserError(f"{entries.path}: camera_matrix does not fit its {size[0]}x{size[1]} size.")
     distortion, fisheye = _lens(entries)
@@ -61,6 +64,10 @@ class _Entries:
         for written, value in _read_pairs(path):
             if key := _key(written):
                 words = list(itertools.islice(_words(value), _MOST_WORDS))
+                if key == "second camera" and len(words) == 1:  # The coefficient k2.
+                    continue
+                if key == "resolution":  # As in 1280x720.
+                    words = " ".join(words).replace("x", " ").split()
                 if self.words.setdefault(key, words) != words:
                     raise UserError(f"{path} gives two values for {key}. Keep one.")
 
@@ -78,7 +85,8 @@ class _Entries:
 
 
 def _matrix(entries: _Entries) -> np.ndarray:
-    values = entries.numbers("camera_matrix", 4 if "camera_model" in entries.words else 9, 9)
+    counts = (4, 9) if entries.text("camera_model") == "pinhole" else (9,)
+    values = entries.numbers("camera_matrix", *counts)
     if len(values) == 4:  # Kalibr's.
         fx, fy, cx, cy = values
         values = np.array([fx, 0, cx, 0, fy, cy, 0, 0, 1])
@@ -96,10 +104,13 @@ def _matrix(entries: _Entries) -> np.ndarray:
     return matrix
 
 
-def _size(entries: _Entries) -> tuple[int, int] | None:
+def _size(entries: _Entries, centre: np.ndarray) -> tuple[int, int] | None:
     sizes = set()
     if "resolution" in entries.words:
-        sizes.add(tuple(entries.numbers("resolution", 2)))
+        stated = entries.numbers("resolution", 2)
+        # An array's shape has the height first, which the principal point gives away.
+        swapped = is_central(centre, stated[::-1]) and not is_central(centre, stated)
+        sizes.add(tuple(stated[::-1] if swapped else stated))
     if entries.words.keys() & {"image_width", "image_height"}:
         sizes.add((*entries.numbers("image_width", 1), *entries.numbers("image_height", 1)))
     if len(sizes) > 1:
