@@ -42,6 +42,15 @@ def test_every_orientation_comes_upright(tmp_path, suffix):
     assert len(errors) == 8 and max(errors) < 4
 
 
+def test_a_malformed_tag_does_not_spoil_a_photo(tmp_path):
+    exif = PIL.Image.Exif()
+    exif[0x010F], exif[0x0112] = "Maker", 6
+    # The maker's name becomes the resolution, which must be a number.
+    tags = exif.tobytes().replace(b"\x01\x0f", b"\x01\x1a")
+    PIL.Image.fromarray(STORED[6]).save(tmp_path / "a.webp", exif=tags, lossless=True)
+    np.testing.assert_array_equal(read_photo(tmp_path / "a.webp"), PICTURE)
+
+
 @pytest.mark.parametrize("suffix", ["tiff", "webp", "avif", "heic"])
 def test_half_a_photo_is_named(tmp_path, suffix):
     PIL.Image.fromarray(PICTURE).save(path := tmp_path / f"a.{suffix}")

@@ -244,6 +244,12 @@ def test_playlists_are_not_followed(tmp_path):
     assert not requests
 
 
+def test_an_unknown_colour_space_is_not_called_damage(tmp_path):
+    options = f"-pix_fmt yuv420p {H264} -bsf:v h264_metadata=matrix_coefficients=14"
+    with pytest.raises(Unreadable, match="colour space"):
+        read(make(tmp_path / "a.mp4", options))
+
+
 def test_sound_alone_is_not_a_video(tmp_path):
     ffmpeg("-f lavfi -i sine=d=0.1 {path}", path=tmp_path / "a.mp4")
     with pytest.raises(Unreadable, match="holds no video"):

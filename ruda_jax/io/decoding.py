@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import logging
 import math
 import pathlib
@@ -19,6 +20,7 @@ _logger = logging.getLogger(__name__)
 USUAL_RATE = 30.0
 _MOST_FAILED_READS = 1000  # In a row.
 _NOT_MEDIA = "is cut short, or is not a photo or a video"
+_UNSUPPORTED = "is in a video format or colour space that FFmpeg cannot decode"
 _MOST_NAMED = 5
 _LAST_PACKETS = 3  # Damage this near the end is a cut.
 _AVI_CHUNK_HEADER = 8
@@ -65,7 +67,7 @@ class Decoder:
             fault = "holds no video, only sound" if container.streams.audio else _NOT_MEDIA
             raise Unreadable(f"{path} {fault}")
         if stream.cctx is None:
-            raise Unreadable(f"{path} is in a video format that FFmpeg cannot decode")
+            raise Unreadable(f"{path} {_UNSUPPORTED}")
         self.path, self.container, self.stream, self.damage = path, container, stream, Damage()
         self.start = (container.start_time or 0) / av.time_base
         # MPEG streams restart their clock where recordings were joined, and have no index.
@@ -204,8 +206,9 @@ def opening(path: pathlib.Path) -> Iterator[Decoder]:
                 container = av.open(file, "r", container_options={"protocol_whitelist": "none"})
             with container:
                 yield Decoder(path, container, errors.get(container.format.name, []))
-    except av.FFmpegError:
-        raise Unreadable(f"{path} {_NOT_MEDIA}") from None
+    except av.FFmpegError as error:
+        fault = _UNSUPPORTED if error.errno == errno.ENOTSUP else _NOT_MEDIA
+        raise Unreadable(f"{path} {fault}") from None
     except OSError as error:
         raise Unreadable(f"{path} cannot be read ({error.strerror or error})") from None
 

@@ -8,13 +8,14 @@ import math
 import os
 import pathlib
 import re
+import struct
 import warnings
 from collections.abc import Iterable, Iterator
 
 import cv2
 import numpy as np
+import PIL.ExifTags
 import PIL.Image
-import PIL.ImageOps
 import pillow_heif
 
 from ruda_jax.errors import Unreadable
@@ -101,6 +102,18 @@ def read_photo(
     return np.rint(np.clip(image * np.float32(255 / white), 0, 255)).astype(np.uint8)
 
 
+def upright(photo: PIL.Image.Image) -> np.ndarray:
+    """The RGB of an 8-bit picture, turned as its EXIF tag says."""
+    image, orientation = np.array(photo.convert("RGB")), None
+    # Pillow's `exif_transpose` also rewrites the other tags, and fails on any that is malformed.
+    with contextlib.suppress(IndexError, SyntaxError, struct.error):
+        orientation = photo.getexif().get(PIL.ExifTags.Base.Orientation)
+    if orientation in (5, 6, 7, 8):
+        image = image.swapaxes(0, 1)
+    down, across = orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7)
+    return np.ascontiguousarray(image[:: -1 if down else 1, :: -1 if across else 1])
+
+
 def encode_photo(image: np.ndarray, suffix: str) -> bytes:
     """The content of a file that ends in one of `WRITABLE`. A JPEG has quality 95."""
     return cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes()
@@ -117,7 +130,7 @@ def _decode(path: pathlib.Path, needed_px: int | None = None) -> np.ndarray:
             PIL.Image.open(path) as header,
         ):
             if header.format in _BY_PILLOW:
-                return np.array((PIL.ImageOps.exif_transpose(header) or header).convert("RGB"))
+                return upright(header)
             if header.format != "TIFF":
                 flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
             if needed_px and header.format in ("JPEG", "MPO"):

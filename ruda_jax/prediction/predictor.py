@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import PIL.Image
-import PIL.ImageOps
 
 from ruda_jax.errors import Unreadable, UserError
 from ruda_jax.faces.camera import Camera, FieldOfView
@@ -17,6 +16,7 @@ from ruda_jax.faces.finder import Face, FaceFinder
 from ruda_jax.faces.normalisation import scale_gaze, to_angles
 from ruda_jax.faces.screen import Looks, Screen
 from ruda_jax.io.media import Frame, Media, Recording, Webcam, find_media
+from ruda_jax.io.photos import upright
 from ruda_jax.models import Model
 from ruda_jax.prediction.uncertainty import uncertainty
 
@@ -91,7 +91,7 @@ class Predictor:
         """The gaze of each face in a uint8 RGB `[H, W, 3]` or PIL picture, from left to right."""
         if isinstance(image, PIL.Image.Image):
             deep = image.mode.startswith(("I", "F"))  # Conversion would clip these.
-            image = np.asarray(image if deep else PIL.ImageOps.exif_transpose(image).convert("RGB"))
+            image = np.asarray(image) if deep else upright(image)
         return next(self.frames([Frame(image)], batch_size=1)).gazes
 
     def media(
