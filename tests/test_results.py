@@ -113,6 +113,14 @@ def test_a_stop_costs_only_the_file_in_hand(tmp_path, fail):
     assert output.read_bytes() == (tmp_path / "unbroken.csv").read_bytes()
 
 
+def test_a_stopped_runs_draft_is_not_more_input(tmp_path, monkeypatch):
+    media = photos(tmp_path / "in", 2)
+    monkeypatch.setattr(shutil, "move", lambda *_: full_disk())
+    with pytest.raises(UserError, match="rows so far"):
+        predict(media, media / "gaze.csv", tmp_path / "drawn")
+    assert [each.name for each in find_media(media)] == ["0.png", "1.png"]
+
+
 def test_a_dataset_goes_on_from_its_last_piece(tmp_path, monkeypatch):
     seen = []
 
@@ -296,6 +304,21 @@ def test_a_folder_refuses_another_factory(tmp_path, monkeypatch):
         with pytest.raises(UserError, match="its factory is"):
             adapt(other)
     assert not any(methods.identity(each, name) for name, each in comparisons.METHODS.items())
+
+
+def test_factories_that_are_objects_are_told_apart():
+    @dataclasses.dataclass(frozen=True)
+    class Factory:
+        rate: float
+
+        def one(self, settings, steps): ...
+
+        def other(self, settings, steps):
+            return self.rate
+
+    factories = Factory(0.5), Factory(0.9), Factory(0.5).one, Factory(0.9).one, Factory(0.5).other
+    identities = [methods.identity(each, "cgda") for each in (*factories, Factory(0.5).one)]
+    assert len(set(identities)) == 5 and identities[2] == identities[5]
 
 
 @pytest.mark.parametrize("mistake", ["source", "workdir"])

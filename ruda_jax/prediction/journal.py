@@ -41,7 +41,7 @@ class Journal:
     def __init__(self, folder: pathlib.Path, columns: Sequence[str], stamps: Mapping[str, str]):
         self._folder, self._columns, self._stamps = folder, columns, stamps
         self._entries: dict[str, _Entry] = {}
-        self.scratch = folder / "scratch"
+        self.scratch = folder / ".scratch"  # Hidden, since it may lie inside the input.
 
     def open(self) -> None:
         """Reads what is finished, and cuts off whatever a stop left after it."""
@@ -114,7 +114,7 @@ def resuming(
         files.refuse_existing(folder)
     journal = Journal(folder, columns, stamps)
     fix = "Choose another --output, or remove that folder to start again."
-    kept = f"The rows so far are in {folder / _ROWS}, and a rerun goes on from there."
+    kept = f"The rows so far are in {folder / _ROWS}, and a rerun skips what is finished."
     with contextlib.ExitStack() as stack:
         try:
             held = folders.claim(record, {"columns": columns, **request}, [_DONE], fix=fix)

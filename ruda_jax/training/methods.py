@@ -1,5 +1,6 @@
 """The built-in methods. Each is made from its section of the config and the run's length."""
 
+import dataclasses
 import functools
 import hashlib
 import math
@@ -89,6 +90,8 @@ def _outline(value: object, seen: set[int]) -> object:
         return [_outline(item, seen) for item in value]
     if isinstance(value, functools.partial):
         return _outline((value.func, value.args, *value.keywords.items()), seen)
+    if isinstance(value, types.MethodType):
+        return _outline((value.__func__, value.__self__), seen)
     if isinstance(value, types.CodeType):
         return _outline((value.co_code, value.co_names, value.co_consts), seen)
     if isinstance(value, types.FunctionType) and id(value) not in seen:
@@ -96,7 +99,11 @@ def _outline(value: object, seen: set[int]) -> object:
         held = tuple(cell.cell_contents for cell in value.__closure__ or ())
         defaults = value.__defaults__, *(value.__kwdefaults__ or {}).items()
         return _outline((value.__module__, value.__code__, held, defaults), seen)
-    return type(value).__qualname__
+    if dataclasses.is_dataclass(value) and not isinstance(value, type) and id(value) not in seen:
+        seen.add(id(value))
+        fields = (getattr(value, field.name, None) for field in dataclasses.fields(value))
+        return _outline((type(value), *fields), seen)
+    return (value if isinstance(value, type) else type(value)).__qualname__
 
 
 def step_count(settings: ConfigDict, faces: int) -> int:

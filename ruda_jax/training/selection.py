@@ -48,12 +48,12 @@ def describe_drawn(faces: Dataset) -> dict[str, Any]:
     ids = faces.ids
     step = math.ceil(len(ids) / _FACES_COMPARED)
     brightness = {ids[row]: _brightness(faces, row) for row in range(0, len(ids), step)}
-    return {"drawn_from": split_fingerprint(faces), "ids": ids, "brightness": brightness}
+    return {"drawn_from": _whole_split(faces).fingerprint, "ids": ids, "brightness": brightness}
 
 
 def adaptation_ids(model: Model, dataset: Dataset) -> list[str]:
     """The faces of this dataset that the model was adapted on, even if stored in another way."""
-    whole = open_dataset(dataset.path, dataset.split).unlabelled()
+    whole = _whole_split(dataset)
     return [
         name
         for entry in model.history
@@ -76,9 +76,9 @@ def _brightness(faces: Dataset, row: int) -> list[int]:
     return np.rint(resize_face(faces[row]["image"].mean(-1), 2)).astype(int).ravel().tolist()
 
 
-def split_fingerprint(dataset: Dataset) -> str:
-    """Identifies the images of the whole split, whichever of them are selected."""
-    return open_dataset(dataset.path, dataset.split).unlabelled().fingerprint
+def _whole_split(dataset: Dataset) -> Dataset:
+    """The faces that `dataset` was selected from, without their labels."""
+    return open_dataset(dataset.path, dataset.split).unlabelled()
 
 
 def label_form(dataset: Dataset) -> str | None:
