@@ -148,5 +148,6 @@ class _Tally:
         if not failure:
             faces, frames = sum(self._frames.elements()), self._frames.total()
             _logger.info(
-                f"{faces:,} faces in {frames:,} frames; no face in {self._frames[0]:,} of them."
+                f"This run found {faces:,} faces in {frames:,} frames, "
+                f"and no face in {self._frames[0]:,} of them."
             )
