@@ -106,7 +106,7 @@ def test_the_default_recipe_lowers_the_error_on_a_hazy_camera(tmp_path):
     adapted = training.adapt(default_recipe(tmp_path / "hazy"), tmp_path / "adapted", model)
     unseen = data.open_dataset(tmp_path / "hazy").without(adapted.history[-1]["ids"])
     before, after = (training.evaluate(m, unseen).mean_error_deg for m in (model, adapted))
-    assert after < before - 1
+    assert after < 0.92 * before
 
 
 def test_the_bundled_config_teaches_the_cues(tmp_path):
