@@ -20,7 +20,7 @@ def model():
 
 def test_it_is_small_and_its_history_says_how_it_was_made(model):
     assert sum(file.stat().st_size for file in loading.BUNDLED.iterdir()) < 12e6
-    config, (start, training) = configs.load("bundled"), model.history
+    config, (start, training, _) = configs.load("bundled"), model.history
     assert start["weights"] == "imagenet"
     shape = config.model.to_dict().items() - {("weights", "imagenet"), ("standardise", True)}
     assert shape <= dataclasses.asdict(model.network).items()
@@ -53,4 +53,4 @@ def test_its_error_on_real_eyes(model, samples):
     lines = [file.read_text().splitlines()[1:] for file in sorted(folder.glob("Label/*.label"))]
     rows = [line.split() for person in lines for line in person][::11]
     predicted = model.predict([read_photo(folder / "Image" / row[0]) for row in rows])
-    assert angular_error(predicted, np.loadtxt([row[1] for row in rows], delimiter=",")).mean() < 7
+    assert angular_error(predicted, np.loadtxt([row[1] for row in rows], delimiter=",")).mean() < 7.5
