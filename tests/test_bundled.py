@@ -53,4 +53,5 @@ def test_its_error_on_real_eyes(model, samples):
     lines = [file.read_text().splitlines()[1:] for file in sorted(folder.glob("Label/*.label"))]
     rows = [line.split() for person in lines for line in person][::11]
     predicted = model.predict([read_photo(folder / "Image" / row[0]) for row in rows])
-    assert angular_error(predicted, np.loadtxt([row[1] for row in rows], delimiter=",")).mean() < 7.5
+    labels = np.loadtxt([row[1] for row in rows], delimiter=",")
+    assert angular_error(predicted, labels).mean() < 7.5
