@@ -24,4 +24,5 @@ def tilt(patch: np.ndarray) -> float:
     spectrum = cv2.dft(padded, flags=cv2.DFT_COMPLEX_OUTPUT)[: _FREQUENCIES[-1] + 2]
     power = spectrum[..., 0] ** 2 + spectrum[..., 1] ** 2
     rays = cv2.remap(power, _X, _Y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
-    return float(_ANGLES[np.argmax(rays @ _FREQUENCIES)])
+    # Neighbouring rays vote together, since one alone is noisy on a small face.
+    return float(_ANGLES[np.argmax(np.convolve(rays @ _FREQUENCIES, np.hanning(11), "same"))])
