@@ -143,6 +143,20 @@ def test_mirror_averages_each_face_with_its_mirror_image_except_in_training(mode
     np.testing.assert_array_equal(outputs(network, True)[0], outputs(NETWORK, True)[0])
 
 
+def test_read_gives_both_views_features_and_their_mean_cues():
+    plain = random_model(dataclasses.replace(NETWORK, cues=True), precision="float32")
+    both = dataclasses.replace(plain, network=dataclasses.replace(plain.network, mirror=True))
+    face, flipped, reading = plain.read(FACES), plain.read(FACES[:, :, ::-1]), both.read(FACES, 3)
+    expected = (
+        both.predict(FACES),
+        np.hstack([face.features, flipped.features]),
+        (face.cues.head_pose + flipped.cues.head_pose * [-1, 1]) / 2,
+        (face.cues.eye_opening + flipped.cues.eye_opening[:, ::-1]) / 2,
+    )
+    for actual, wanted in zip(jax.tree.leaves(reading), expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("history", "degrees"),
     [

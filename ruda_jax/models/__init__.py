@@ -6,14 +6,16 @@ from ruda_jax.models.fast import Backend
 from ruda_jax.models.importing import import_weights
 from ruda_jax.models.loading import load
 from ruda_jax.models.model import Model
-from ruda_jax.models.network import Network, Variables
+from ruda_jax.models.network import Cues, Network, Reading, Variables
 from ruda_jax.models.pretrained import new
 from ruda_jax.models.storage import save
 
 __all__ = [
     "Backend",
+    "Cues",
     "Model",
     "Network",
+    "Reading",
     "Variables",
     "add_backbone",
     "export_onnx",

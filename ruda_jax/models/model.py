@@ -3,20 +3,21 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Float, UInt8
 
 from ruda_jax.crop import LABEL_FORMS, Crop
 from ruda_jax.errors import UserError
 from ruda_jax.io.resize import resize_face
 from ruda_jax.models.fast import Backend
-from ruda_jax.models.network import Network, Variables
+from ruda_jax.models.network import Network, Reading, Variables
 
 PRECISIONS = ("auto", "float32", "bfloat16")
+_Result = TypeVar("_Result")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,19 +68,21 @@ class Model:
             images = np.asarray(images)
             if images.ndim != 4:
                 return self.predict([images], batch_size)[0]
-        if batch_size is not None and batch_size < 1:
-            raise UserError(f"batch_size must be at least 1, got {batch_size}")
-        largest = 16 if jax.default_backend() == "cpu" else 256
-        rows = batch_size or min(largest, 2 ** (len(images) - 1).bit_length())
-
-        def batch(start: int) -> np.ndarray:
-            faces = [
-                _fitted(face, self.network.image_size) for face in images[start : start + rows]
-            ]
-            return np.stack(faces + faces[:1] * (rows - len(faces)))
-
-        gazes = self.predict_batches(map(batch, range(0, len(images), rows)), len(images))
+        gazes = self.predict_batches(self._batches(images, batch_size), len(images))
         return np.concatenate([np.empty((0, 2), np.float32), *gazes])
+
+    def read(
+        self,
+        images: UInt8[np.ndarray, "N S S 3"] | Sequence[np.ndarray],
+        batch_size: int | None = None,
+    ) -> Reading:
+        """As `predict` for one face or more, with the features and cues from the same pass."""
+        if not len(images):
+            raise UserError("`read` needs at least one face")
+        step = _compiled(self.network, Backend.default(self.precision, 1), None)
+        batches = self._batches(images, batch_size)
+        parts = map(jax.device_get, _one_behind(step(self._on_device, x) for x in batches))
+        return jax.tree.map(lambda *rows: np.concatenate(rows)[: len(images)], *parts)
 
     def predict_batches(
         self,
@@ -101,9 +104,20 @@ class Model:
             batches = (_placed(batch, mesh, PartitionSpec(mesh.axis_names)) for batch in batches)
         else:
             variables = self._on_device
-        for gaze in _one_behind(step(variables, batch) for batch in batches):
+        for gaze in _one_behind(step(variables, batch).gaze for batch in batches):
             yield np.asarray(gaze)[:count]
             count = max(count - len(gaze), 0)
+
+    def _batches(
+        self, images: np.ndarray | Sequence[np.ndarray], batch_size: int | None
+    ) -> Iterator[np.ndarray]:
+        if batch_size is not None and batch_size < 1:
+            raise UserError(f"batch_size must be at least 1, got {batch_size}")
+        largest = 16 if jax.default_backend() == "cpu" else 256
+        rows = batch_size or min(largest, 2 ** (len(images) - 1).bit_length())
+        for start in range(0, len(images), rows):
+            faces = [_fitted(x, self.network.image_size) for x in images[start : start + rows]]
+            yield np.stack(faces + faces[:1] * (rows - len(faces)))
 
     @functools.cached_property
     def _on_device(self) -> Variables:
@@ -113,7 +127,7 @@ class Model:
 @functools.lru_cache(maxsize=16)
 def _compiled(network: Network, backend: Backend, mesh: Mesh | None) -> Any:
     return backend.jit(
-        lambda variables, images: network.apply(variables, images, backend)[0],
+        lambda variables, images: network.read(variables, images, backend),
         out_shardings=NamedSharding(mesh, PartitionSpec()) if mesh else None,
     )
 
@@ -123,9 +137,9 @@ def _placed(local: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
     return jax.make_array_from_process_local_data(NamedSharding(mesh, spec), local)
 
 
-def _one_behind(results: Iterable[Array]) -> Iterator[Array]:
+def _one_behind(results: Iterable[_Result]) -> Iterator[_Result]:
     """Yields each only once the next has been started."""
-    started: list[Array] = []
+    started: list[_Result] = []
     for result in results:
         yield from started
         started = [result]

@@ -39,6 +39,19 @@ class Cues(NamedTuple):
     eye_opening: Float[Array, "N 2"]
 
 
+class Reading(NamedTuple):
+    """All that one pass tells.
+
+    Attributes:
+      features: what the last layer reads. With `mirror`, the mirror image's follow the face's.
+      cues: None for a network without them.
+    """
+
+    gaze: Float[Array | np.ndarray, "N 2"]
+    features: Float[Array | np.ndarray, "N features"]
+    cues: Cues | None
+
+
 @dataclasses.dataclass(frozen=True)
 class Bins:
     """L2CS-Net's head: each angle is the expectation of a softmax over evenly spaced values."""
@@ -67,8 +80,7 @@ class Network:
       cues: whether it also tells the head's pose and how open the eyes are; see `read_cues`.
       hidden, activation: the widths of any layers before the last, and what follows each.
       vector: whether the last layer gives a direction in the camera's frame, not angles.
-      mirror: outside training, average the gaze of each face and of its mirror image. The features,
-        and so the cues, stay those of the face itself.
+      mirror: outside training, average over each face and its mirror image.
     """
 
     architecture: str = "resnet18"
@@ -170,12 +182,25 @@ class Network:
         """
         if train or not self.mirror:
             return self._apply(variables, images, backend, train, mask)
+        gaze, features, _ = self.read(variables, images, backend)
+        return gaze, features[:, : features.shape[1] // 2], variables["batch_stats"]
+
+    def read(self, variables: Variables, images: Array, backend: Backend = Backend()) -> Reading:  # noqa: B008
+        """The gaze, features and cues of `images`, outside training."""
+        if not self.mirror:
+            gaze, features, _ = self._apply(variables, images, backend, False, None)
+            return Reading(
+                gaze, features, self.read_cues(variables, features) if self.cues else None
+            )
         # Each face stays beside its mirror image, and so on the same device.
         pairs = jax.lax.collapse(jnp.stack([images, jnp.flip(images, axis=2)], axis=1), 0, 2)
-        gaze, features, batch_stats = self._apply(variables, pairs, backend, False, None)
+        gaze, features, _ = self._apply(variables, pairs, backend, False, None)
         gaze, features = (x.reshape(len(images), 2, x.shape[-1]) for x in (gaze, features))
-        plain, mirrored = gaze[:, 0], mirror_gaze(gaze[:, 1])
-        return plain + angle_difference(mirrored, plain) / 2, features[:, 0], batch_stats
+        cues = None
+        if self.cues:
+            head_pose, opening = self.read_cues(variables, features)
+            cues = Cues(_unmirrored(head_pose), (opening[:, 0] + opening[:, 1, ::-1]) / 2)
+        return Reading(_unmirrored(gaze), jax.lax.collapse(features, 1), cues)
 
     def _apply(
         self, variables: Variables, images: Array, backend: Backend, train: bool, mask: Array | None
@@ -202,7 +227,7 @@ class Network:
     def read_cues(self, variables: Variables, features: Float[Array, "N features"]) -> Cues:
         """What else the pooled features tell, for a network that has `cues`."""
         outputs = _dense(variables["params"]["cues"], features)
-        return Cues(head_pose=outputs[:, :2], eye_opening=outputs[:, 2:])
+        return Cues(head_pose=outputs[..., :2], eye_opening=outputs[..., 2:])
 
     @functools.cached_property
     def _backbone(self) -> backbones.Backbone:
@@ -219,6 +244,11 @@ class Network:
         if others := variables.keys() - {"params", "batch_stats"}:
             raise ValueError(f"its variables must be params or batch_stats, not {min(others)}")
         return _pooled(maps), {"params": {}, "batch_stats": {}, **variables}
+
+
+def _unmirrored(angles: Float[Array, "N 2 2"]) -> Float[Array, "N 2"]:
+    """The mean of each face's angles and of its mirror image's, mirrored back."""
+    return angles[:, 0] + angle_difference(mirror_gaze(angles[:, 1]), angles[:, 0]) / 2
 
 
 def _pooled(maps: Float[Array, "N *places features"]) -> Float[Array, "N features"]:
