@@ -1,0 +1,1 @@
+"""Filming a person while they look at dots: the page, its server and the folder that they fill."""
