@@ -11,7 +11,7 @@ from ruda_jax.data_prep.rendering import drawn
 from ruda_jax.data_prep.rendering.canvas import Light
 from ruda_jax.data_prep.synthetic import identity
 from ruda_jax.faces.detection import FIVE_POINT_FACE, Detection
-from ruda_jax.models import Network
+from ruda_jax.models import Network, Reading
 
 _MARK_MM = 20
 
@@ -53,7 +53,15 @@ def film(face, intrinsics):
     return image
 
 
-class DotReader:
+class StandIn:
+    """A model without cues, whose features are its angles. A subclass gives `predict`."""
+
+    def read(self, images, batch_size=None):
+        angles = self.predict(images, batch_size)
+        return Reading(angles, angles, None)
+
+
+class DotReader(StandIn):
     """A model that sees only the cut face, as a real one does, and reads the dots of `film`."""
 
     crop, labels, network, trained_angle_deg = XGAZE_CROP, "rotated", Network(image_size=224), 90

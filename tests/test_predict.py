@@ -13,6 +13,7 @@ from filming import (
     DotReader,
     FakeWebcam,
     KnownFace,
+    StandIn,
     degrees_between,
     film,
     person,
@@ -46,7 +47,7 @@ INTRINSICS = pinhole(1280, 720, 1000)
 ASIDE = person((190, -70, 520), (0.2, 0.35, -0.9), roll_deg=25)
 
 
-class Constant:
+class Constant(StandIn):
     """A model that always gives one answer, and notes the size of each batch."""
 
     crop, labels, network, variables = XGAZE_CROP, "rotated", models.Network(image_size=16), {}

@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -18,6 +19,7 @@ from ruda_jax.faces.screen import Looks, Screen
 from ruda_jax.io.media import Frame, Media, Recording, Webcam, find_media
 from ruda_jax.io.photos import upright
 from ruda_jax.models import Model
+from ruda_jax.prediction.blinks import find_blinks
 from ruda_jax.prediction.uncertainty import uncertainty
 
 BATCH_SIZE = 16
@@ -34,13 +36,24 @@ class Gaze:
       model_angles: `[yaw, pitch]` in radians, in the cut face; 0, 0 looks into the lens. They
         are as the model gave them, but never scaled.
       uncertainty_deg: the spread over rotated views, if it was asked for.
-      pixel: `[2]` on the screen, if there is one; NaN for a gaze that leads away from it.
+      pixel: `[2]` on the screen, if there is one; NaN for a gaze that leads away from it,
+        and for a blink.
+      features: `[F]`, what the network's last layer read.
+      eye_opening: `[2]`, the gap between the lids over the eye's width; the picture's left first.
+      model_head_pose: `[yaw, pitch]` in radians of the way the head faces, in the cut face.
+      blink: whether the eyes are shut, so that the angles are a guess.
+
+    The last three are None for a model without cues.
     """
 
     face: Face
     model_angles: np.ndarray
     uncertainty_deg: float | None = None
     pixel: np.ndarray | None = None
+    features: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    eye_opening: np.ndarray | None = None
+    model_head_pose: np.ndarray | None = None
+    blink: bool | None = None
 
     @property
     def vector(self) -> np.ndarray:
@@ -124,16 +137,23 @@ class Predictor:
         if not faces:
             return []
         images = [face.image for face in faces]
-        angles = self.model.predict(np.stack(images), batch_size)
+        angles, features, cues = reading = self.model.read(np.stack(images), batch_size)
         if self.model.labels == "scaled":
             angles = scale_gaze(angles, [1 / face.normalisation.scale for face in faces])
-        spreads = [None] * len(faces)
+        columns: dict[str, Any] = {"face": faces, "model_angles": angles, "features": features}
         if self.uncertainty:
-            spreads = uncertainty(self.model, images, batch_size).tolist()
-        gazes = list(map(Gaze, faces, angles, spreads))
-        if screen := self.screen:
-            return [dataclasses.replace(gaze, pixel=screen.locate(gaze.look)) for gaze in gazes]
-        return gazes
+            columns["uncertainty_deg"] = uncertainty(self.model, images, batch_size).tolist()
+        if cues:
+            columns |= {"eye_opening": cues.eye_opening, "model_head_pose": cues.head_pose}
+            columns["blink"] = find_blinks(reading).tolist()
+        gazes = (Gaze(**{k: column[i] for k, column in columns.items()}) for i in range(len(faces)))
+        return list(map(self._located, gazes))
+
+    def _located(self, gaze: Gaze) -> Gaze:
+        if not self.screen:
+            return gaze
+        pixel = np.full(2, np.nan) if gaze.blink else self.screen.locate(gaze.look)
+        return dataclasses.replace(gaze, pixel=pixel)
 
 
 def _checked(frame: Frame) -> Frame:
