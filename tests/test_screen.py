@@ -8,7 +8,8 @@ from filming import degrees_between, unit
 from scipy.spatial.transform import Rotation
 
 from ruda_jax.errors import UserError
-from ruda_jax.faces.screen import Looks, fit_screen
+from ruda_jax.faces.screen import Looks
+from ruda_jax.faces.screen_fit import fit_screen
 
 GRID = np.array(list(itertools.product((100, 960, 1820), (80, 540, 1000))), float)
 # Millimetres per pixel, the tilt in degrees, and the camera's place in the screen's own frame.

@@ -1,80 +1,81 @@
-"""Fitting a screen from a table of frames and the points looked at, and the file that keeps it."""
+"""Fitting a screen from a recording and the points looked at, and the file that keeps it."""
 
 import collections
 import dataclasses
+import itertools
 import logging
+import math
 import os
 import pathlib
-import re
-import unicodedata
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from etils import epath
 
 from ruda_jax.errors import UserError
-from ruda_jax.faces.screen import Fit, Looks, Screen, check_points, fit_screen
-from ruda_jax.io import files
+from ruda_jax.faces.screen import Looks, Screen
+from ruda_jax.faces.screen_fit import Fit, check_points, fit_screen, validate
+from ruda_jax.io import files, video
 from ruda_jax.io.media import Frame, Media, Photo, Recording, Webcam, find_media
-from ruda_jax.io.tables import Row, Table, as_text
 from ruda_jax.models import storage
+from ruda_jax.prediction.points import Dot, frames_of, read_dots
 from ruda_jax.prediction.predictor import Predictor
 
 _logger = logging.getLogger(__name__)
-FORMAT_VERSION = 2
-_MOST_ROWS, _LARGEST_PIXEL = 20_000, 100_000
-_POINT = {
-    f"screen_{axis}_px": rf"((screen|target|point)_?)?{axis}(_(px|pixels?))?" for axis in "xy"
-}
-_PLACE = {
-    "source": "source|file(_?name)?|image|photo|video|path",
-    "frame": "frame(_(index|number|no))?",
-    "time_s": "time(_(s|sec|seconds))?|seconds",
-}
+FORMAT_VERSION = 3
 _CROP, _LABELS, _CAMERA = "model crop", "model label form", "--camera or --field_of_view"
-_SHAPES = {"corner": (3,), "axes": (2, 3), "offset": (2,), "gain": (2,)}
+_SHAPES = {"corner": (3,), "axes": (2, 3), "offset": (2,), "gain": (2,), "map": (-1, 2)}
+_LAGS_S = np.arange(-0.1, 0.41, 0.02)  # Of the filmed eye behind a moving dot's log.
+_Size = tuple[float, float]
+_Seen = list[tuple[Dot, float, Looks]]  # With the frame's time.
 
 
-class _Point(NamedTuple):
-    """One row. A video's has a `frame` or else a `time`."""
-
-    where: str
-    pixel: tuple[float, float]
-    frame: int | None
-    time: float | None
-
-
-def calibrate(predictor: Predictor, media: Media, points: str | os.PathLike[str]) -> Fit:
-    """Fits the screen that the largest face looks at in the frames that a CSV file lists.
+def calibrate(
+    predictor: Predictor,
+    media: Media,
+    points: str | os.PathLike[str] | None = None,
+    *,
+    screen_px: _Size | None = None,
+    screen_mm: _Size | None = None,
+    video_start: float = 0.0,
+) -> Fit:
+    """Fits the screen that the largest face looks at. Blinks and lost faces are left out.
 
     Args:
-      media: a video, or a folder of photos or videos.
-      points: has `screen_x_px` and `screen_y_px`; `frame` or `time_s` for a video; and `source`,
-        the file's name, if there are several.
+      media: a video, or a folder of photos or videos. Without `points`, a participant's folder,
+        with `calibration.*`, `points.csv` and perhaps `screen.json`.
+      points: a CSV file of pixels, and of when each was looked at.
+      screen_px, screen_mm: the screen's width and height. With both, degrees are true ones.
+      video_start: what the clock of `points` read at the first frame, in seconds.
     """
-    recordings = find_media(media)
+    if points is None:
+        folder = pathlib.Path(str(media)).expanduser()
+        media, points = _calibration_video(folder), folder / "points.csv"
+        stated_px, stated_mm = _stated_size(folder / "screen.json")
+        screen_px, screen_mm = screen_px or stated_px, screen_mm or stated_mm
+    pixel_mm, recordings = _pixel_mm(screen_px, screen_mm), find_media(media)
     if isinstance(recordings[0], Webcam):
-        raise UserError(
-            "--input must be a recording here. Record a video, and then list its frames."
-        )
-    table = _read_points(pathlib.Path(points).expanduser(), recordings)
-    check_points([point.pixel for rows in table.values() for point in rows])
+        raise UserError("--input must be a recording here. Make one with `ruda record`.")
+    table = read_dots(pathlib.Path(points).expanduser(), recordings, video_start)
+    rows = [row for dots in table.values() for dot in dots for row in dot.rows]
+    check_points([row.pixel for row in rows if row.role != "validation"])
 
-    waiting: collections.deque[_Point] = collections.deque()
-    looks, pixels = [], []
-    for prediction in predictor.frames(_frames(table, waiting)):
-        point = waiting.popleft()
-        if not prediction.gazes:
-            _logger.warning("%s: that frame shows no face, so it is left out.", point.where)
-            continue
-        looks.append(max(prediction.gazes, key=lambda gaze: gaze.face.detection.size[0]).look)
-        pixels.append(point.pixel)
-    if not looks:
-        raise UserError(f"none of the frames that {points} lists shows a face. Check --input.")
-    fit = fit_screen(Looks(*map(np.array, zip(*looks, strict=True))), pixels)
-    screen = dataclasses.replace(fit.screen, loose_box=predictor.finder.loose_box)
-    return fit._replace(screen=screen)
+    seen = _watch(predictor, table)
+    if not (fitted := [each for each in seen if each[0].role != "validation"]):
+        raise UserError(
+            f"none of the frames that {points} lists shows a face with open eyes. Check --input."
+        )
+    fit = fit_screen(*_labelled(fitted), pixel_mm, predictor.model.network.mirror)
+    screen = dataclasses.replace(
+        fit.screen,
+        loose_box=predictor.finder.loose_box,
+        size_px=screen_px,
+        model=_setting(predictor)["--model"] if len(fit.screen.map) > 3 else None,
+    )
+    spare = [each for each in seen if each[0].role == "validation"]
+    validation = validate(screen, *_labelled(spare)) if spare else None
+    return dataclasses.replace(fit, screen=screen, validation=validation)
 
 
 def save_screen(fit: Fit, predictor: Predictor, path: epath.PathLike) -> None:
@@ -82,11 +83,19 @@ def save_screen(fit: Fit, predictor: Predictor, path: epath.PathLike) -> None:
     files.refuse_existing(path)
     description = {
         "format_version": FORMAT_VERSION,
-        "screen": {name: getattr(fit.screen, name).tolist() for name in _SHAPES},
         "loose_box": fit.screen.loose_box,
         "error_deg": fit.error_deg,
         "error_px": fit.error_px,
+        "left_out": fit.left_out.figures,
+        "validation": fit.validation.figures if fit.validation else None,
+        "true_degrees": fit.true_degrees,
+        "routes": fit.routes,
         "fitted_with": _setting(predictor),
+        "size_px": fit.screen.size_px,
+        "screen": {
+            "scene_share": fit.screen.scene_share,
+            **{name: getattr(fit.screen, name).tolist() for name in _SHAPES},
+        },
     }
     files.write_json(path, description, replace=False)
 
@@ -96,11 +105,18 @@ def load_screen(path: epath.PathLike, predictor: Predictor | None = None) -> Scr
     description = files.read_json(path)
     try:
         newer = description["format_version"] > FORMAT_VERSION
-        arrays = {k: np.reshape(description["screen"][k], n) for k, n in _SHAPES.items()}
-        loose_box = bool(description.get("loose_box", True))  # Version 1 knew no other.
-        screen = Screen(**{k: v.astype(float) for k, v in arrays.items()}, loose_box=loose_box)
-        fitted_with = dict(description["fitted_with"])
-    except (KeyError, TypeError, ValueError, OverflowError):
+        # Before version 3 there was only the scene.
+        stored = {"scene_share": 1, "map": np.zeros((3, 2)), **description["screen"]}
+        fitted_with, size = dict(description["fitted_with"]), description.get("size_px")
+        arrays = {k: np.reshape(stored[k], n).astype(float) for k, n in _SHAPES.items()}
+        screen = Screen(
+            **arrays,
+            loose_box=bool(description.get("loose_box", True)),  # Version 1 knew no other.
+            scene_share=float(stored["scene_share"]),
+            size_px=(float(size[0]), float(size[1])) if size else None,
+            model=fitted_with["--model"] if len(arrays["map"]) > 3 else None,
+        )
+    except (LookupError, TypeError, ValueError, OverflowError):
         raise UserError(f"{path} is not a file that `ruda calibrate` wrote.") from None
     if newer:
         raise UserError(f"{path} was written by a newer ruda_jax. Upgrade to open it.")
@@ -144,81 +160,85 @@ def _setting(predictor: Predictor) -> dict[str, Any]:
     }
 
 
-def _read_points(
-    path: pathlib.Path, recordings: Sequence[Recording]
-) -> dict[Recording, list[_Point]]:
-    by_name = collections.defaultdict(set)
-    for recording in recordings:
-        for name in _spellings(recording.name):
-            by_name[name].add(recording)
-    points: dict[Recording, list[_Point]] = collections.defaultdict(list)
-    for count, row in enumerate(Table(path, _POINT, _PLACE), 1):
-        if count > _MOST_ROWS:
-            raise UserError(f"{path} has more than {_MOST_ROWS:,} rows. Keep a few for each point.")
-        recording = _named(row, by_name) if row.cells.get("source") else recordings[0]
-        if len(recordings) > 1 and not row.cells.get("source"):
-            raise UserError(f"{row.where} needs a source: which file of --input it is about.")
-        points[recording].append(_point(row, isinstance(recording, Photo)))
-    return points
+def _calibration_video(folder: pathlib.Path) -> pathlib.Path:
+    videos = [path for path in folder.glob("calibration.*") if video.SUFFIX.match(path.suffix)]
+    if len(videos) > 1:
+        raise UserError(f"{folder} has several videos called calibration. Keep one.")
+    if not (videos and (folder / "points.csv").is_file()):
+        raise UserError(
+            f"{folder} is not a participant's folder, with a video called calibration and "
+            "points.csv. Make one with `ruda record`, or give --points."
+        )
+    return videos[0]
 
 
-def _spellings(name: str) -> list[str]:
-    """A relative path and its shorter endings, in any case, as typed or as `predict` writes it."""
-    parts = unicodedata.normalize("NFC", name).replace("\\", "/").casefold().split("/")
-    endings = ["/".join(parts[start:]) for start in range(len(parts))]
-    return [spelling for ending in endings for spelling in (ending, as_text(ending))]
+def _stated_size(path: pathlib.Path) -> list[_Size | None]:
+    """In pixels and in mm."""
+    stated = files.read_json(path) if path.exists() else {}
+    files.require_form(stated, dict, path)
+    sizes: list[_Size | None] = []
+    for width, height in ("width_px", "height_px"), ("width_mm", "height_mm"):
+        if given := stated.get(width) is not None or stated.get(height) is not None:
+            files.require_form(stated, dict.fromkeys((width, height), int | float), path)
+        sizes.append((stated[width], stated[height]) if given else None)
+    return sizes
 
 
-def _named(row: Row, by_name: dict[str, set[Recording]]) -> Recording:
-    name = row.cells["source"]
-    matches = next((by_name[each] for each in _spellings(name) if each in by_name), set())
-    exact = {match for match in matches if name in (match.name, as_text(match.name))}
-    if len(exact or matches) != 1:
-        problem = "several files" if matches else "no file"
-        raise UserError(f"{row.where}: --input has {problem} called {name!r}. Correct the name.")
-    return next(iter(exact or matches))
+def _pixel_mm(px: _Size | None, mm: _Size | None) -> float | None:
+    if not all(0 < side < 1e6 for side in (*(px or ()), *(mm or ()))):
+        raise UserError("the screen's width and height must be positive numbers.")
+    if not mm:
+        return None
+    if not px:
+        raise UserError("--screen_mm needs --screen_px, as in --screen_px=1920x1080.")
+    across, down = mm[0] / px[0], mm[1] / px[1]
+    if not (0.8 < across / down < 1.25 and max(mm) > 80):
+        raise UserError(
+            f"no screen has {px[0]:g}x{px[1]:g} pixels on {mm[0]:g}x{mm[1]:g} mm. Give the "
+            "picture's width and then its height, in millimetres."
+        )
+    return math.sqrt(across * down)
 
 
-def _point(row: Row, is_photo: bool) -> _Point:
-    for text in (row.cells[column] for column in _POINT):
-        if re.fullmatch(r"[1-9]\.\d{3}", text):
-            raise UserError(
-                f"{row.where}: the point in {text!r} could mark thousands. Write whole pixels."
-            )
-    x, y = (row.number(column) for column in _POINT)
-    if max(abs(x), abs(y)) > _LARGEST_PIXEL:
-        raise UserError(f"{row.where}: ({x:g}, {y:g}) is not a pixel on a screen. Correct it.")
-    if is_photo:
-        return _Point(row.where, (x, y), 0, None)
-    if row.cells.get("frame"):
-        frame = row.number("frame")
-        if frame < 0 or frame % 1:
-            raise UserError(f"{row.where}: frame must be a whole number, counted from 0.")
-        return _Point(row.where, (x, y), int(frame), None)
-    if not row.cells.get("time_s") or (time := row.number("time_s")) < 0:
-        raise UserError(f"{row.where} needs a frame, or a time_s from the start of the video.")
-    return _Point(row.where, (x, y), None, time)
+def _watch(predictor: Predictor, table: dict[Recording, list[Dot]]) -> _Seen:
+    waiting: collections.deque[list[Dot]] = collections.deque()
+
+    def frames() -> Iterator[Frame]:
+        for recording, dots in table.items():
+            for frame, showing in frames_of(recording, dots):
+                waiting.append(showing)
+                yield frame
+
+    seen: _Seen = []
+    for prediction in predictor.frames(frames()):
+        gaze = max(prediction.gazes, key=lambda gaze: gaze.face.detection.size[0], default=None)
+        showing = waiting.popleft()
+        if gaze and not gaze.blink:
+            seen += [(dot, prediction.frame.time or 0, gaze.look) for dot in showing]
+    used = {dot for dot, *_ in seen}
+    if lost := [dot for dots in table.values() for dot in dots if dot not in used]:
+        _logger.warning(
+            "%s%s: no frame shows a face with open eyes, so that is left out.",
+            lost[0].where,
+            f" and {len(lost) - 1} more" if lost[1:] else "",
+        )
+    return seen
 
 
-def _frames(
-    table: dict[Recording, list[_Point]], served: collections.deque[_Point]
-) -> Iterator[Frame]:
-    """The frame of each point, which is added to `served` at the same moment."""
-    for recording, points in table.items():
-        by_frame = sorted((p for p in points if p.time is None), key=lambda p: -(p.frame or 0))
-        by_time = sorted((p for p in points if p.time is not None), key=lambda p: -(p.time or 0))
-        for frame in recording.frames():
-            due = []
-            while by_frame and by_frame[-1].frame == frame.index:
-                due.append(by_frame.pop())
-            while by_time and (by_time[-1].time or 0) <= (frame.time or 0) + 1e-3:
-                due.append(by_time.pop())
-            served.extend(due)
-            yield from [frame] * len(due)
-            if not (by_frame or by_time):
-                break
-        else:
-            raise UserError(
-                f"{(by_frame + by_time)[-1].where}: {recording.name} ends before that, at frame "
-                f"{frame.index} and {frame.time:.2f} s. Frames are counted from 0."
-            )
+def _labelled(seen: _Seen) -> tuple[Looks, np.ndarray]:
+    """The looks and their pixels. The eye trails moving dots by the lag that fits best."""
+    times, each = collections.defaultdict(list), collections.defaultdict(list)
+    for dot, time, look in seen:
+        times[dot].append(time)
+        each[dot].append(look)
+    looks = Looks(*map(np.array, zip(*itertools.chain(*each.values()), strict=True)))
+    plain = looks.inputs[:, :3]
+
+    def pixels(lag: float) -> np.ndarray:
+        return np.concatenate([dot.at(np.subtract(when, lag)) for dot, when in times.items()])
+
+    def unexplained(pixels: np.ndarray) -> float:
+        return np.abs(plain @ np.linalg.lstsq(plain, pixels, rcond=None)[0] - pixels).sum()
+
+    lags = _LAGS_S if any(dot.role == "moving" for dot in times) else [0.0]
+    return looks, min(map(pixels, lags), key=unexplained)

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import dataclasses
+import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,12 +19,13 @@ from ruda_jax.faces.normalisation import scale_gaze, to_angles
 from ruda_jax.faces.screen import Looks, Screen
 from ruda_jax.io.media import Frame, Media, Recording, Webcam, find_media
 from ruda_jax.io.photos import upright
-from ruda_jax.models import Model
+from ruda_jax.models import Model, storage
 from ruda_jax.prediction.blinks import find_blinks
 from ruda_jax.prediction.uncertainty import uncertainty
 
 BATCH_SIZE = 16
 _MOST_WAITING_BYTES = 100_000_000  # Of frames held back until their faces fill a batch.
+_fingerprint = functools.lru_cache(maxsize=1)(lambda model: storage.fingerprint(model)[:16])
 _Batch = list[tuple[Frame, list[Face]]]
 
 
@@ -67,7 +69,8 @@ class Gaze:
 
     @property
     def look(self) -> Looks:
-        return Looks(self.face.origin, self.face.normalisation.rotation, self.model_angles)
+        view = self.face.normalisation
+        return Looks(self.face.origin, view.rotation, self.model_angles, self.features)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -117,6 +120,11 @@ class Predictor:
 
     def frames(self, frames: Iterable[Frame], batch_size: int = BATCH_SIZE) -> Iterator[Prediction]:
         """One prediction for each frame, in order. With a `batch_size` of 1 none is held back."""
+        if self.screen and self.screen.model and self.screen.model != _fingerprint(self.model):
+            raise UserError(
+                "the screen was fitted on the features of another model. Use that model, or "
+                "calibrate again."
+            )
         self.finder.loose_box = bool(self.screen and self.screen.loose_box)
         batches = _batches(self.finder.follow(map(_checked, frames)), batch_size)
         if batch_size == 1:

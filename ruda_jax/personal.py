@@ -1,0 +1,96 @@
+"""Fitting one person from a few labels, for screen calibration and for adaptation alike.
+
+Every route is linear in the network's gaze and features, so a mixture of routes is too. It is
+all float64 NumPy: the matrices are small, and of another shape each time.
+"""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+_MOST_FOLDS, _LEAST_SHARE = 10, 0.02
+_SYMMETRY = 0.5  # How far what a face teaches also holds for its mirror image.
+
+
+@dataclasses.dataclass(frozen=True)
+class Route:
+    """Ridge regression with a free offset. Each number is a prior's deviation over the noise's.
+
+    Attributes:
+      gains: of what the predicted gaze adds, for a gaze of the usual size among the labelled faces.
+      features: the same for the features.
+    """
+
+    gains: float = 0.0
+    features: float = 0.0
+
+    def fit(
+        self, inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, mirror: bool
+    ) -> np.ndarray:
+        """The `[3 + F, 2]` matrix that takes `inputs` near to the `[N, 2]` targets.
+
+        Args:
+          inputs: `[N, 3 + F]`, from `inputs_of`.
+          targets: horizontal, then vertical.
+          weights: `[N]`, how many independent faces each counts for.
+          mirror: whether the second half of the features is the mirror image's.
+        """
+        middle, mean = (np.average(x, 0, weights) for x in (inputs, targets))
+        root = np.sqrt(weights)[:, None]
+        centred, wanted = (inputs - middle) * root, (targets - mean) * root
+        scales = np.zeros(len(middle))
+        for part, prior in (slice(1, 3), self.gains), (slice(3, None), self.features):
+            scales[part] = prior / (np.sqrt(np.sum(centred[:, part] ** 2) / weights.sum()) or 1)
+        used, matrix = scales > 0, np.zeros((len(middle), 2))
+        for axis, sign in enumerate((-1, 1)):
+            tie = sign * _SYMMETRY * mirror
+            design = _tied(centred * scales, tie)[:, used]
+            matrix[used, axis] = _ridge(design, wanted[:, axis])
+            matrix[:, axis] = _tied(matrix[:, axis], tie) * scales
+        matrix[0] = mean - middle @ matrix
+        return matrix
+
+
+def inputs_of(gaze: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """`[..., 3 + F]`: one, the gaze and the features."""
+    return np.concatenate([np.ones((*gaze.shape[:-1], 1)), gaze, features], axis=-1)
+
+
+def left_out(predict: Callable[[np.ndarray], np.ndarray], groups: np.ndarray) -> np.ndarray:
+    """What each face gets from fits that saw none of its group.
+
+    Args:
+      predict: fits where its `[N]` mask is true, and gives `[N, ...]` results for all faces.
+      groups: `[N]` numbers from 0.
+    """
+    folds = groups % _MOST_FOLDS
+    results = np.stack([predict(folds != fold) for fold in range(folds.max() + 1)])
+    return results[folds, np.arange(len(folds))]
+
+
+def shares(errors: np.ndarray, odds: np.ndarray, count: int) -> np.ndarray:
+    """How much each route counts, from its mean error on `count` groups that were left out.
+
+    With many groups the best takes all. A few cannot tell which that is, so the `odds` that the
+    routes had beforehand still matter, and a mixture errs less than a pick.
+    """
+    errors = np.nan_to_num(errors, nan=np.inf, posinf=np.inf) + 1e-12
+    weights = odds * (errors.min() / errors) ** count
+    weights[weights < _LEAST_SHARE * weights.sum()] = 0
+    return weights / weights.sum()
+
+
+def _tied(values: np.ndarray, tie: float) -> np.ndarray:
+    """Mixes each feature with the other view's. Mirroring a face swaps them, and negates yaw."""
+    features = values[..., 3:]
+    others = np.roll(features, features.shape[-1] // 2, axis=-1)
+    return np.concatenate([values[..., :3], features + tie * others], axis=-1)
+
+
+def _ridge(design: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """With a penalty of 1, by the smaller of the two equivalent systems."""
+    rows, columns = design.shape
+    if rows < columns:
+        return design.T @ np.linalg.solve(design @ design.T + np.eye(rows), target)
+    return np.linalg.solve(design.T @ design + np.eye(columns), design.T @ target)
