@@ -2,13 +2,17 @@
 PYTHON ?= python3
 PACKAGING = setup.cfg requirements.txt pyproject.toml
 
-.PHONY: demo test test-peers lint benchmark
+.PHONY: demo test test-browser test-peers lint benchmark
 
 demo: .venv/.installed
 	.venv/bin/ruda demo
 
 test: .venv/.installed-dev
-	.venv/bin/pytest -n 2 -m "not peers"
+	.venv/bin/pytest -n 2 -m "not peers and not browser"
+
+# `ruda record` in a headless Chromium or Chrome, from PATH or from RUDA_CHROMIUM.
+test-browser: .venv/.installed-dev
+	.venv/bin/pytest -m browser
 
 # The comparisons with PyTorch, TensorFlow and ONNX Runtime. They have an environment of their
 # own, so that `make test` shows that the main job needs none of the three.

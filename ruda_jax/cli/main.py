@@ -18,6 +18,7 @@ VERBS = {
     "adapt": ("adapt", "adapt a model to unlabelled faces"),
     "evaluate": ("evaluate", "measure a model's angular error"),
     "predict": ("predict", "write the gaze in photos, a video, a webcam or a dataset as CSV"),
+    "record": ("record", "film a person who looks at calibration dots in the browser"),
     "calibrate": ("calibrate", "fit a person's gaze to a screen"),
     "import": ("import_weights", "turn PyTorch gaze weights into a model"),
     "export": ("export", "write a model as ONNX"),
