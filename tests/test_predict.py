@@ -303,5 +303,7 @@ def test_the_command_writes_a_row_for_every_face_and_empty_frame(
         ["vidéo.avi", "0", "0.000", "0"],
         ["vidéo.avi", "1", "0.100", ""],
     ]
-    assert all(list(rows[2].values())) and not any(list(rows[3].values())[3:])
+    cues = {"blink", "eye_opening_left", "eye_opening_right"}
+    assert {name for name, cell in rows[2].items() if not cell} == cues
+    assert not any(list(rows[3].values())[3:])
     assert [each.length for each in find_media(tmp_path / "dessiné")] == [1, 2]

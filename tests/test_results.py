@@ -130,7 +130,8 @@ def test_a_dataset_goes_on_from_its_last_piece(tmp_path, monkeypatch):
 
     monkeypatch.setattr(outputs, "_FACES_PER_PIECE", 10)
     monkeypatch.setattr(table, "dataset_rows", rows)
-    write = functools.partial(outputs.write_dataset, None, FACES, f"{tmp_path}/a.csv", {}, False)
+    output = f"{tmp_path}/a.csv"
+    write = functools.partial(outputs.write_dataset, Constant(), FACES, output, {}, False)
     with pytest.raises(UserError, match="No space"):
         write()
     write()

@@ -2,7 +2,7 @@
 
 usage: ruda predict [--model=M] --input=PATH --output=FILE.csv [--annotated=FILE]
 
-A frame with no face gets one row that is empty from `face` on. Ctrl-C ends a webcam's recording.
+A blink and a frame with no face keep their row, with no gaze. Ctrl-C ends a webcam's recording.
 If a run on files is stopped, the same command goes on from the file in hand.
 """
 

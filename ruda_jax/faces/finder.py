@@ -12,7 +12,7 @@ from ruda_jax.crop import XGAZE_CROP, Crop
 from ruda_jax.faces.camera import Camera, FieldOfView
 from ruda_jax.faces.camera_files import read_camera
 from ruda_jax.faces.detection import FIVE_POINT_FACE, Detection, Detector
-from ruda_jax.faces.head_pose import solve_head_pose
+from ruda_jax.faces.head_pose import HeadPose, solve_head_pose
 from ruda_jax.faces.normalisation import Normalisation, normalise
 from ruda_jax.faces.tracking import Tracker
 from ruda_jax.io.frames import Frame
@@ -30,6 +30,8 @@ class Face:
       id: steady through a video; from left to right in a photo.
       image: uint8 RGB `[S, S, 3]`, as the virtual camera sees it.
       origin: `[3]` mm, the face centre in the real camera's frame, for a face of average size.
+      rotation: `[3, 3]`, from the head's frame to that one, as the five landmarks give it.
+      eyes_in_picture: false if the frame's edge cuts off either eye.
     """
 
     id: int
@@ -37,6 +39,8 @@ class Face:
     image: np.ndarray
     origin: np.ndarray
     normalisation: Normalisation
+    rotation: np.ndarray
+    eyes_in_picture: bool
 
 
 class FaceFinder:
@@ -85,11 +89,13 @@ class FaceFinder:
         faces: list[Face] = []
         for detection in detections:
             try:
-                origin, normalisation = self._aim(detection, camera)
+                (rotation, origin), normalisation = self._aim(detection, camera)
             except ValueError:  # No head could have these landmarks.
                 continue
             image = normalisation.image(frame.image)
-            faces.append(Face(len(faces), detection, image, origin, normalisation))
+            eyes = detection.landmarks[:2]
+            seen = bool(np.all((eyes >= 0) & (eyes < frame.image.shape[1::-1])))
+            faces.append(Face(len(faces), detection, image, origin, normalisation, rotation, seen))
         return faces
 
     def follow(self, frames: Iterable[Frame]) -> Iterator[tuple[Frame, list[Face]]]:
@@ -116,11 +122,11 @@ class FaceFinder:
                 found = [face, *(other for other in found if not face.overlaps(other))]
         return sorted(found, key=lambda face: face.centre[0])
 
-    def _aim(self, detection: Detection, camera: Camera) -> tuple[np.ndarray, Normalisation]:
+    def _aim(self, detection: Detection, camera: Camera) -> tuple[HeadPose, Normalisation]:
         seen = detection.landmarks, camera.intrinsics, camera.distortion
         if camera.fisheye:  # OpenCV's solver knows only the standard lens.
             seen = camera.rays(detection.landmarks)[:, :2], np.eye(3), np.zeros(5)
-        rotation, origin = solve_head_pose(FIVE_POINT_FACE, *seen)
+        rotation, origin = pose = solve_head_pose(FIVE_POINT_FACE, *seen)
         centre, crop = origin, self.crop
         if crop.kind == "box":
             # Its gaze is still relative to the line of sight, as in Gaze360. Only a face on its
@@ -133,4 +139,4 @@ class FaceFinder:
             width = side * (distance if camera.fisheye else origin[2]) / camera.intrinsics[1, 1]
             crop = Crop("camera", distance, width)
         lens = camera.distortion, camera.fisheye
-        return origin, normalise(camera.intrinsics, rotation, centre, self.size, crop, *lens)
+        return pose, normalise(camera.intrinsics, rotation, centre, self.size, crop, *lens)

@@ -1,4 +1,4 @@
-"""Copies of the media with each face's box, id and gaze drawn on them."""
+"""Copies of the media with each face's box, id and steadied gaze drawn on them."""
 
 import contextlib
 import itertools
@@ -10,7 +10,7 @@ import numpy as np
 
 from ruda_jax.errors import UserError
 from ruda_jax.faces.drawing import draw_gaze
-from ruda_jax.faces.normalisation import normalise
+from ruda_jax.faces.normalisation import normalise, to_vector
 from ruda_jax.io import encoding, files, photos, video
 from ruda_jax.io.media import Photo, Recording
 from ruda_jax.prediction.predictor import Prediction
@@ -26,14 +26,19 @@ def annotate(prediction: Prediction) -> np.ndarray:
         left, top, width, height = np.rint(face.detection.box).astype(int).tolist()
         line, lettering = max(1, round(width / 120)), max(0.4, width / 300)
         label = str(face.id)
-        if gaze.uncertainty_deg is not None:
+        if gaze.blink:
+            label += "  blink"
+        elif gaze.uncertainty_deg is not None:
             label += f"  spread {gaze.uncertainty_deg:.1f} deg"
         cv2.rectangle(image, (left, top), (left + width, top + height), colour, line)
         corner = (max(left, 0), max(top - 4 * line, round(25 * lettering)))
         cv2.putText(
             image, label, corner, cv2.FONT_HERSHEY_SIMPLEX, lettering, colour, line, cv2.LINE_AA
         )
-        along_sight = normalise(np.eye(3), np.eye(3), face.origin).gaze(gaze.vector)
+        if gaze.blink:
+            continue
+        vector = gaze.vector if gaze.smooth_angles is None else to_vector(gaze.smooth_angles)
+        along_sight = normalise(np.eye(3), np.eye(3), face.origin).gaze(vector)
         eyes = face.detection.landmarks[:2].mean(0)
         image = draw_gaze(image, along_sight, colour, eyes, max(1.2 * width, 110))
     return image

@@ -27,7 +27,7 @@ def write_dataset(
     model: Model, dataset: Dataset, output: str, request: dict[str, Any], uncertainty: bool
 ) -> None:
     """`request` has the options that must be the same for a stopped run to go on."""
-    columns = table.dataset_columns(uncertainty)
+    columns = table.dataset_columns(uncertainty, model.network.cues)
     with tqdm.tqdm(None, "predict", len(dataset), unit=" faces", delay=1) as bar:
 
         def run(faces: Dataset, write: table.Write) -> None:

@@ -20,7 +20,7 @@ from ruda_jax.faces.screen import Looks, Screen
 from ruda_jax.io.media import Frame, Media, Recording, Webcam, find_media
 from ruda_jax.io.photos import upright
 from ruda_jax.models import Model, storage
-from ruda_jax.prediction.blinks import find_blinks
+from ruda_jax.prediction import blinks, hindsight
 from ruda_jax.prediction.uncertainty import uncertainty
 
 BATCH_SIZE = 16
@@ -43,9 +43,10 @@ class Gaze:
       features: `[F]`, what the network's last layer read.
       eye_opening: `[2]`, the gap between the lids over the eye's width; the picture's left first.
       model_head_pose: `[yaw, pitch]` in radians of the way the head faces, in the cut face.
-      blink: whether the eyes are shut, so that the angles are a guess.
-
-    The last three are None for a model without cues.
+      blink: whether the eyes are shut, so that the angles are a guess. This and the two before
+        it are None for a model without cues.
+      smooth_angles, smooth_pixel: `angles` and `pixel`, averaged within the fixation. They are
+        None unless the gaze is `valid`.
     """
 
     face: Face
@@ -56,6 +57,21 @@ class Gaze:
     eye_opening: np.ndarray | None = None
     model_head_pose: np.ndarray | None = None
     blink: bool | None = None
+    smooth_angles: np.ndarray | None = None
+    smooth_pixel: np.ndarray | None = None
+
+    @property
+    def valid(self) -> bool:
+        """Whether the eyes are open and in the picture, and the gaze meets any screen's plane."""
+        located = self.pixel is None or bool(np.isfinite(self.pixel).all())
+        return located and self.face.eyes_in_picture and not self.blink
+
+    @property
+    def head_angles(self) -> np.ndarray:
+        """`[yaw, pitch]` of the way the head faces, as `angles`. Cues beat the five landmarks."""
+        if self.model_head_pose is None:
+            return to_angles(-self.face.rotation[:, 2])
+        return to_angles(self.face.normalisation.gaze_back(self.model_head_pose))
 
     @property
     def vector(self) -> np.ndarray:
@@ -125,6 +141,9 @@ class Predictor:
                 "the screen was fitted on the features of another model. Use that model, or "
                 "calibrate again."
             )
+        return hindsight.revised(self._each(frames, batch_size), wait=batch_size > 1)
+
+    def _each(self, frames: Iterable[Frame], batch_size: int) -> Iterator[Prediction]:
         self.finder.loose_box = bool(self.screen and self.screen.loose_box)
         batches = _batches(self.finder.follow(map(_checked, frames)), batch_size)
         if batch_size == 1:
@@ -153,7 +172,7 @@ class Predictor:
             columns["uncertainty_deg"] = uncertainty(self.model, images, batch_size).tolist()
         if cues:
             columns |= {"eye_opening": cues.eye_opening, "model_head_pose": cues.head_pose}
-            columns["blink"] = find_blinks(reading).tolist()
+            columns["blink"] = blinks.are_shut(reading).tolist()
         gazes = (Gaze(**{k: column[i] for k, column in columns.items()}) for i in range(len(faces)))
         return list(map(self._located, gazes))
 

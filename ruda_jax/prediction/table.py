@@ -16,12 +16,14 @@ from ruda_jax.faces.normalisation import to_vector
 from ruda_jax.io import files
 from ruda_jax.io.tables import as_text
 from ruda_jax.models import Model
-from ruda_jax.prediction.predictor import Prediction, Predictor
+from ruda_jax.prediction.blinks import are_shut
+from ruda_jax.prediction.predictor import Gaze, Prediction, Predictor
 from ruda_jax.prediction.uncertainty import uncertainty
 
 Row = dict[str, str]
 Write = Callable[[Row], None]
 
+_READ_AT_ONCE = 256
 _BOX = ["box_x_px", "box_y_px", "box_width_px", "box_height_px"]
 _ANGLES = ["yaw_deg", "pitch_deg"]
 _VECTOR = ["gaze_x", "gaze_y", "gaze_z"]
@@ -29,6 +31,10 @@ _ORIGIN = ["origin_x_mm", "origin_y_mm", "origin_z_mm"]
 _MODEL_ANGLES = ["model_yaw_deg", "model_pitch_deg"]
 _UNCERTAINTY = ["uncertainty_deg"]
 _SCREEN = ["screen_x_px", "screen_y_px"]
+_OPENING = ["eye_opening_left", "eye_opening_right"]
+_HEAD = ["head_yaw_deg", "head_pitch_deg", "head_roll_deg"]
+_SMOOTH_ANGLES = ["smooth_yaw_deg", "smooth_pitch_deg"]
+_SMOOTH_SCREEN = ["smooth_x_px", "smooth_y_px"]
 
 
 def media_columns(predictor: Predictor) -> list[str]:
@@ -37,40 +43,75 @@ def media_columns(predictor: Predictor) -> list[str]:
         *_BOX + _ANGLES + _VECTOR + _ORIGIN + _MODEL_ANGLES,
         *(_UNCERTAINTY if predictor.uncertainty else ()),
         *(_SCREEN if predictor.screen else ()),
+        *("valid", "blink", *_OPENING, "detection_score", *_HEAD, *_SMOOTH_ANGLES),
+        *(_SMOOTH_SCREEN if predictor.screen else ()),
     ]
 
 
 def media_rows(prediction: Prediction) -> list[Row]:
-    """A row for each face, or one that is empty from `face` on."""
+    """A row for each face, or one that is empty from `face` on. A blink's has no gaze."""
     frame = prediction.frame
     place = {"source": as_text(frame.source), "frame": str(frame.index)}
     place |= _cells(["time_s"], [frame.time], 3)
-    return [
-        place
-        | {"face": str(gaze.face.id)}
-        | _cells(_BOX, gaze.face.detection.box, 1)
+    return [place | _face_cells(gaze) for gaze in prediction.gazes] or [place]
+
+
+def _face_cells(gaze: Gaze) -> Row:
+    face = gaze.face
+    row = (
+        _cells(["face", "valid", "blink"], [face.id, gaze.valid, gaze.blink], 0)
+        | _cells(_BOX, face.detection.box, 1)
+        | _cells(_ORIGIN, face.origin, 1)
+        | _cells(_OPENING, gaze.eye_opening, 3)
+        | _cells(["detection_score"], [face.detection.score], 3)
+        | _cells(_HEAD, np.degrees([*gaze.head_angles, face.detection.roll]), 1)
+    )
+    if gaze.blink:
+        return row
+    if gaze.smooth_angles is not None:
+        row |= _cells(_SMOOTH_ANGLES, np.degrees(gaze.smooth_angles), 3)
+    return (
+        row
         | _direction(gaze.angles)
-        | _cells(_ORIGIN, gaze.face.origin, 1)
         | _cells(_MODEL_ANGLES, np.degrees(gaze.model_angles), 3)
         | _cells(_UNCERTAINTY, [gaze.uncertainty_deg], 3)
-        | _cells(_SCREEN, () if gaze.pixel is None else gaze.pixel, 1)
-        for gaze in prediction.gazes
-    ] or [place]
+        | _cells(_SCREEN, gaze.pixel, 1)
+        | _cells(_SMOOTH_SCREEN, gaze.smooth_pixel, 1)
+    )
 
 
-def dataset_columns(with_uncertainty: bool) -> list[str]:
-    return ["id", "subject", *_ANGLES, *_VECTOR, *(_UNCERTAINTY if with_uncertainty else ())]
+def dataset_columns(with_uncertainty: bool, with_cues: bool = False) -> list[str]:
+    return [
+        *("id", "subject", *_ANGLES, *_VECTOR),
+        *(_UNCERTAINTY if with_uncertainty else ()),
+        *(("blink", *_OPENING, *_HEAD[:2]) if with_cues else ()),
+    ]
 
 
 def dataset_rows(model: Model, dataset: Dataset, with_uncertainty: bool) -> Iterator[Row]:
     """A row for each stored face, in the frame of its virtual camera."""
-    from ruda_jax.training.evaluation import predict_each  # Loads Grain, which media never need.
-
-    faces = zip(dataset.ids, dataset.subjects, predict_each(model, dataset), strict=True)
-    for index, (name, subject, angles) in enumerate(faces):
+    faces = zip(dataset.ids, dataset.subjects, _stored_cells(model, dataset), strict=True)
+    for index, (name, subject, cells) in enumerate(faces):
         spread = uncertainty(model, [dataset[index]["image"]]) if with_uncertainty else ()
         names = {"id": as_text(name), "subject": as_text(subject)}
-        yield names | _direction(angles) | _cells(_UNCERTAINTY, spread, 3)
+        yield names | cells | _cells(_UNCERTAINTY, spread, 3)
+
+
+def _stored_cells(model: Model, dataset: Dataset) -> Iterator[Row]:
+    """Shut eyes keep their gaze here, since these rows are scored against labels."""
+    from ruda_jax.training.evaluation import predict_each  # Loads Grain, which media never need.
+
+    if not model.network.cues:
+        yield from map(_direction, predict_each(model, dataset))
+        return
+    for start in range(0, len(dataset), _READ_AT_ONCE):
+        indices = range(len(dataset))[start : start + _READ_AT_ONCE]
+        reading = model.read([dataset[index]["image"] for index in indices])
+        assert reading.cues
+        faces = zip(reading.gaze, are_shut(reading), *reading.cues, strict=True)
+        for angles, shut, head_pose, opening in faces:
+            cues = _cells(_OPENING, opening, 3) | _cells(_HEAD, np.degrees(head_pose), 1)
+            yield _direction(angles) | _cells(["blink"], [int(shut)], 0) | cues
 
 
 def encode(rows: Iterable[Row], columns: Sequence[str]) -> bytes:
@@ -114,7 +155,7 @@ def _direction(angles: np.ndarray) -> Row:
     return _cells(_ANGLES, np.degrees(angles), 3) | _cells(_VECTOR, to_vector(angles), 5)
 
 
-def _cells(columns: Sequence[str], values: Iterable[float | None], digits: int) -> Row:
+def _cells(columns: Sequence[str], values: Iterable[float | None] | None, digits: int) -> Row:
     """Values that are missing leave their cells empty."""
-    pairs = zip(columns, values, strict=False)
+    pairs = zip(columns, () if values is None else values, strict=False)
     return {name: f"{x:z.{digits}f}" for name, x in pairs if x is not None and math.isfinite(x)}
