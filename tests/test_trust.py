@@ -136,3 +136,13 @@ def test_arrows_hold_still_and_a_blink_has_none():
     drawn = map(annotation.annotate, predictions(Scripted(degrees, [0.33] * 29 + [0])))
     *arrows, blink = (np.flatnonzero(image[..., 1].any(axis=0))[0] for image in drawn)
     assert np.ptp(arrows) <= 4 and max(arrows) < 35 and blink > 60
+
+
+@pytest.mark.parametrize(("pixel", "spot"), [((250, 500), (17, 29)), ((9000, -50), (53, 5))])
+def test_the_screen_point_is_drawn_on_a_small_screen(pixel, spot):
+    (each,) = predictions(Scripted([[0, 0]]))
+    gaze = dataclasses.replace(each.gazes[0], smooth_pixel=np.array(pixel))
+    screen = dataclasses.replace(SCREEN, size_px=(1000, 750))  # Drawn 48 px wide, from (5, 5).
+    image = annotation.annotate(dataclasses.replace(each, gazes=[gaze]), screen).astype(int)
+    green = (image[..., 1] - image[..., 0] > 100)[:, :60]
+    assert np.argwhere(green).mean(axis=0)[::-1] == pytest.approx(spot, abs=2)

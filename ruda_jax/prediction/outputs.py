@@ -68,7 +68,7 @@ def write_media(
             predictions = until_interrupted(predictions)
         if annotated:
             paths = annotation.plan(recordings, annotated)
-            predictions = annotation.saving(predictions, recordings, paths)
+            predictions = annotation.saving(predictions, recordings, paths, predictor.screen)
         with _Tally(recordings) as tally, table.writing(output, columns) as write:
             return tally.write(predictions, write)
 
@@ -117,7 +117,8 @@ def _write_one(
     if drawn:
         files.refuse_existing(drawn)
         draft = book.scratch / f"annotated{drawn.suffix}"
-        predictions = annotation.saving(predictions, [recording], {recording.name: draft})
+        paths = {recording.name: draft}
+        predictions = annotation.saving(predictions, [recording], paths, predictor.screen)
     with contextlib.closing(predictions), book.piece(recording.name) as write:  # type: ignore[type-var]
         tally.write(predictions, write)
     if drawn:  # Last, so that one which is there without its rows is another run's.
