@@ -54,11 +54,11 @@ PUBLISHED = {
 
 
 def load(directory: epath.PathLike | None = None, precision: str = "auto") -> Model:
-    """Opens a saved model or a work folder's, or with no argument the bundled model.
+    """Opens a saved model or a work folder's, or for `bundled` or None the bundled model.
 
     A name in `PUBLISHED` is downloaded once, unless a folder has that name.
     """
-    if directory is None:
+    if directory is None or (directory == "bundled" and not os.path.isdir(directory)):
         if not storage.exists(BUNDLED):
             raise UserError("this copy of ruda_jax lacks its bundled model. Name one with --model.")
         return storage.load(BUNDLED, precision)

@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 import tqdm
 from jaxtyping import Float
+from scipy import special
 
 from ruda_jax.data import Dataset
 from ruda_jax.data.batches import ordered_batches
@@ -17,6 +19,8 @@ from ruda_jax.metrics import angular_error
 from ruda_jax.models import Model, storage
 from ruda_jax.runtime import faults, hosts, sharding
 
+_STRETCHES = 10
+
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
@@ -24,7 +28,9 @@ class Evaluation:
 
     Attributes:
       subjects: each subject's `mean_error_deg` and `count`.
-      predictions: `[N, 2]` radians, in the dataset's order.
+      by_angle: for `gaze_yaw`, `gaze_pitch` and any `head_yaw` and `head_pitch`, the same for
+        each range of that label in degrees.
+      predictions, errors: `[N, 2]` radians and `[N]` degrees, in the dataset's order.
     """
 
     mean_error_deg: float
@@ -34,6 +40,26 @@ class Evaluation:
     count: int
     subjects: dict[str, dict[str, float]]
     predictions: np.ndarray = dataclasses.field(repr=False)
+    errors: np.ndarray = dataclasses.field(repr=False)
+    p95_error_deg: float
+    by_angle: dict[str, dict[str, dict[str, float]]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Difference:
+    """One model's mean error less another's on the same faces, in degrees.
+
+    Attributes:
+      interval_deg: of 95% confidence; None for a single face.
+      over: `subjects` if the interval holds for other such people. With one subject it is over
+        `stretches` of consecutive faces, and holds only for that person and recording.
+      subjects_better: how many subjects have a lower error with the first model.
+    """
+
+    mean_deg: float
+    interval_deg: tuple[float, float] | None
+    over: str
+    subjects_better: int
 
 
 def evaluate(model: Model, dataset: Dataset) -> Evaluation:
@@ -41,15 +67,59 @@ def evaluate(model: Model, dataset: Dataset) -> Evaluation:
         raise UserError(f"no face of {dataset.path} is left to evaluate.")
     labels, predictions = dataset.gazes, predict_dataset(model, dataset)
     errors, differences = (np.asarray(x, np.float64) for x in _compare(predictions, labels))
-    names, subject = np.unique(dataset.subjects, return_inverse=True)
-    counts, totals = np.bincount(subject), np.bincount(subject, errors)
-    subjects = {
-        name: {"mean_error_deg": total / count, "count": count}
-        for name, total, count in zip(names.tolist(), totals.tolist(), counts.tolist(), strict=True)
-    }
+    poses = {"gaze": labels} | ({"head": dataset.head_poses} if dataset.has_head_pose else {})
     yaw_bias, pitch_bias = np.degrees(differences.mean(axis=0)).tolist()
-    mean, median = float(errors.mean()), float(np.median(errors))
-    return Evaluation(mean, median, yaw_bias, pitch_bias, len(errors), subjects, predictions)
+    return Evaluation(
+        mean_error_deg=float(errors.mean()),
+        median_error_deg=float(np.median(errors)),
+        yaw_bias_deg=yaw_bias,
+        pitch_bias_deg=pitch_bias,
+        count=len(errors),
+        subjects=_grouped(errors, np.array(dataset.subjects)),
+        predictions=predictions,
+        errors=errors,
+        p95_error_deg=float(np.percentile(errors, 95)),
+        by_angle={
+            f"{name}_{axis}": _by_range(errors, column)
+            for name, angles in poses.items()
+            for axis, column in zip(("yaw", "pitch"), angles.T, strict=True)
+        },
+    )
+
+
+def compare(first: np.ndarray, second: np.ndarray, subjects: Sequence[str]) -> Difference:
+    """Faces of one person err alike, so the interval is a jackknife over people, with Student's t.
+
+    Args:
+      first, second: `[N]`, each model's `Evaluation.errors`.
+      subjects: of each face.
+    """
+    gaps, groups = first - second, np.unique(subjects, return_inverse=True)[1]
+    better, over = int((np.bincount(groups, gaps) < 0).sum()), "subjects"
+    if not groups.any():
+        groups, over = np.arange(len(gaps)) * min(_STRETCHES, len(gaps)) // len(gaps), "stretches"
+    mean, interval = float(gaps.mean()), None
+    if freedom := groups.max():
+        without = (gaps.sum() - np.bincount(groups, gaps)) / (len(gaps) - np.bincount(groups))
+        reach = float(special.stdtrit(freedom, 0.975) * np.sqrt(freedom * without.var()))
+        interval = mean - reach, mean + reach
+    return Difference(mean, interval, over, better)
+
+
+def _grouped(errors: np.ndarray, keys: np.ndarray) -> dict[Any, dict[str, float]]:
+    names, group = np.unique(keys, return_inverse=True)
+    counts, totals = np.bincount(group).tolist(), np.bincount(group, errors).tolist()
+    return {
+        name: {"mean_error_deg": total / count, "count": count}
+        for name, total, count in zip(names.tolist(), totals, counts, strict=True)
+    }
+
+
+def _by_range(errors: np.ndarray, angles: np.ndarray) -> dict[str, dict[str, float]]:
+    degrees = np.degrees(angles, dtype=float).round(3)  # A label of 10 degrees may be 9.9999997.
+    step = 10 if np.ptp(degrees) <= 120 else 30
+    groups = _grouped(errors, (degrees // step * step).astype(int))
+    return {f"{low:+d} to {low + step:+d}": group for low, group in groups.items()}
 
 
 @faults.advice(memory="Free the device, or use --precision=bfloat16.")
