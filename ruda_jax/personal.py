@@ -5,11 +5,13 @@ all float64 NumPy: the matrices are small, and of another shape each time.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 _MOST_FOLDS, _LEAST_SHARE = 10, 0.02
+_NEAR = 0.08  # Of the points' diagonal.
 _SYMMETRY = 0.5  # How far what a face teaches also holds for its mirror image.
 
 
@@ -57,28 +59,66 @@ def inputs_of(gaze: np.ndarray, features: np.ndarray) -> np.ndarray:
     return np.concatenate([np.ones((*gaze.shape[:-1], 1)), gaze, features], axis=-1)
 
 
-def left_out(predict: Callable[[np.ndarray], np.ndarray], groups: np.ndarray) -> np.ndarray:
-    """What each face gets from fits that saw none of its group.
+def places(points: np.ndarray) -> np.ndarray:
+    """Numbers `[N, 2]` points from 0. Near ones share a number, and are left out together."""
+    numbers, reach = np.full(len(points), -1), _NEAR * np.linalg.norm(np.ptp(points, axis=0))
+    while (waiting := numbers < 0).any():
+        near = np.linalg.norm(points - points[waiting][0], axis=1) <= reach
+        numbers[waiting & near] = numbers.max() + 1
+    return numbers
+
+
+def parts(places: np.ndarray) -> np.ndarray:
+    """`[N]`, each face's part of its place."""
+    return 1 / np.bincount(places)[places]
+
+
+def weights(places: np.ndarray) -> np.ndarray:
+    """Faces of one place share much of their error, but they do show what jitter to ignore."""
+    return np.sqrt(parts(places))
+
+
+def left_out(predict: Callable[[np.ndarray], np.ndarray], places: np.ndarray) -> np.ndarray:
+    """What each face gets from fits that saw nothing of its place.
 
     Args:
       predict: fits where its `[N]` mask is true, and gives `[N, ...]` results for all faces.
-      groups: `[N]` numbers from 0.
     """
-    folds = groups % _MOST_FOLDS
+    folds = places % _MOST_FOLDS
     results = np.stack([predict(folds != fold) for fold in range(folds.max() + 1)])
     return results[folds, np.arange(len(folds))]
 
 
-def shares(errors: np.ndarray, odds: np.ndarray, count: int) -> np.ndarray:
-    """How much each route counts, from its mean error on `count` groups that were left out.
+class Mixture(NamedTuple):
+    """Each route's `shares` and left-out `errors`, and the `[N, 2]` left-out `answers` of all."""
 
-    With many groups the best takes all. A few cannot tell which that is, so the `odds` that the
-    routes had beforehand still matter, and a mixture errs less than a pick.
+    shares: np.ndarray
+    errors: np.ndarray
+    answers: np.ndarray
+
+
+def mix(
+    answers: np.ndarray, error: Callable[[np.ndarray], float], odds: Sequence[float], count: int
+) -> Mixture:
+    """Weighs routes by their errors on `count` places that were left out.
+
+    With many places the best route takes all. A few cannot tell which that is, so the `odds` that
+    the routes had beforehand still matter, and a mixture errs less than a pick. The first route is
+    the baseline, which takes all if the mixture is behind it.
+
+    Args:
+      answers: `[N, routes, 2]`, from `left_out`. A route with any NaN gets no share.
+      error: the mean error of `[N, 2]` answers.
     """
-    errors = np.nan_to_num(errors, nan=np.inf, posinf=np.inf) + 1e-12
-    weights = odds * (errors.min() / errors) ** count
-    weights[weights < _LEAST_SHARE * weights.sum()] = 0
-    return weights / weights.sum()
+    errors = np.array([error(route) for route in answers.swapaxes(0, 1)])
+    known = np.where(np.isfinite(errors), errors, np.inf) + 1e-12
+    shares = odds * (known.min() / known) ** count
+    shares[shares < _LEAST_SHARE * shares.sum()] = 0
+    shares /= shares.sum()
+    mixed = shares[shares > 0] @ answers[:, shares > 0]
+    if error(mixed) > errors[0]:
+        return Mixture(np.eye(len(errors))[0], errors, answers[:, 0])
+    return Mixture(shares, errors, mixed)
 
 
 def _tied(values: np.ndarray, tie: float) -> np.ndarray:

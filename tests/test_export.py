@@ -54,6 +54,7 @@ def needs_extra(test):
     [
         pytest.param(NETWORK, id="angles"),
         pytest.param(BINNED, id="bins"),
+        pytest.param(dataclasses.replace(NETWORK, mirror=True, personal=True), id="personal"),
         pytest.param(models.Network("resnet50", 4, 37), id="bottlenecks at an odd size"),
         pytest.param(models.Network("vit_2_3_8", 4, 35, window=(0.2, 0.7, 0, 1)), id="vit"),
         pytest.param(

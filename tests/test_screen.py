@@ -78,6 +78,21 @@ def test_noise_averages_out_and_blinks_are_ignored():
     assert 1.5 < fit.error_deg < 4.5
 
 
+def test_the_screens_size_gives_true_degrees_for_a_model_with_a_low_gain():
+    scene = Scene("laptop", gain=(0.6, 0.6))
+    screen = fit_screen(scene.looks(GRID, scene.seat), GRID, scene.pixel_mm).screen
+    truth = degrees_between(*(scene.place(GRID[[0, 8]]) - scene.seat))
+    assert screen.degrees(scene.seat, GRID[0], GRID[8]) == pytest.approx(truth, rel=0.05)
+
+
+def test_the_plain_map_is_taken_where_no_scene_fits():
+    looks = Scene("laptop").looks(GRID, (0, 90, 600))
+    looks = looks._replace(angles=GRID @ np.array([[2, 1], [1, -3]]) / 10_000)
+    fit = fit_screen(looks, GRID)
+    assert fit.routes["plain map"]["share"] == 1 and fit.routes["3D scene"]["error_px"] > 20
+    np.testing.assert_allclose(fit.screen.locate(looks), GRID, atol=0.1)
+
+
 def test_mirrored_coordinates_are_fitted_as_given():
     scene = Scene("laptop")
     looks, mirrored = scene.looks(GRID, scene.seat), (1920, 0) + GRID * (-1, 1)

@@ -34,7 +34,7 @@ def adapt(
     `factory` makes a method other than the paper's; see `experiments.comparisons.find`.
     """
     configs.validate(config)
-    start = dataclasses.replace(model, precision=config.precision)
+    start = dataclasses.replace(selection.to_train(model), precision=config.precision)
     target = selection.configured_dataset(config, "target")
     selection.report_differences(start, target)
     if len(target) < config.adapt.images:

@@ -12,6 +12,7 @@ formats:
   eyediap        EYEDIAP's videos
   columbia       the Columbia Gaze Data Set's photographs
   csv            your own faces, listed with their yaw and pitch
+  faces          a folder of faces that are already cut, without labels
   media          the faces in a photo, a video, a folder of them or webcam --input=0
 
 If a conversion is interrupted, the same command finishes it.
@@ -42,6 +43,7 @@ FORMATS = {
     "eyediap": "eyediap",
     "columbia": "columbia",
     "csv": "own_csv",
+    "faces": "cut_faces",
     "media": "media",
 }
 
@@ -76,7 +78,7 @@ _OPTIONS: list[flags.FlagHolder] = [
         "crop",
         None,
         ["camera", "box", "unknown"],
-        "gazehub, csv: how the faces were cut; camera is ETH-XGaze's normalisation.",
+        "gazehub, csv, faces: how the faces were cut; camera is ETH-XGaze's normalisation.",
     ),
     flags.DEFINE_enum("units", None, ["degrees", "radians"], "csv: the unit of yaw and pitch."),
     flags.DEFINE_list("targets", None, "eyediap: any of DS, CS and FT; DS,CS by default."),

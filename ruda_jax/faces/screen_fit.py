@@ -14,9 +14,9 @@ from ruda_jax.faces.screen_scene import fit_scene, unrelated
 
 FEWEST_POINTS = 5
 _THINNEST = 0.1  # The points' narrowest spread, over their widest.
-_NEAR = 0.08  # Of the points' diagonal. Nearer points are one place, and are left out together.
-_NEAR_CHANCE = 0.7
-_STRAY = 4  # Times the median miss of a plain map: a glance away, or half a blink.
+_NEAR_CHANCE = 0.75
+# A glance away, or half a blink: times a plain map's median miss, and of the points' range.
+_STRAY, _LEAST_STRAY = 4, 0.15
 
 
 class _Route(NamedTuple):
@@ -92,7 +92,7 @@ class Fit:
 def check_points(pixels: ArrayLike) -> None:
     """Raises `UserError` unless these `[N, 2]` points can fix a screen."""
     points = np.unique(np.reshape(pixels, (-1, 2)), axis=0)
-    if (count := len(set(_places(points)))) < FEWEST_POINTS:
+    if (count := len(points) and personal.places(points).max() + 1) < FEWEST_POINTS:
         raise UserError(
             f"calibration needs at least {FEWEST_POINTS} different screen points, and has "
             f"{count}. Use nine, in a grid over the whole screen."
@@ -115,8 +115,8 @@ def fit_screen(
     """
     pixels = np.asarray(pixels, float)
     check_points(pixels)
-    places = _places(pixels)
-    share = 1 / np.bincount(places)[places]
+    places = personal.places(pixels)
+    share = personal.parts(places)
     featureless = looks.features is None
     routes = {k: r for k, r in _ROUTES.items() if not (featureless and r.map and r.map.features)}
 
@@ -124,8 +124,7 @@ def fit_screen(
         seen, wanted, inputs = looks.select(used), pixels[used], looks.inputs[used]
         trust = _trust(inputs, wanted, share[used])
         scene = fit_scene(seen, wanted, share[used] * trust, pixel_mm)
-        # Frames of one place share much of their error, but they do show what jitter to ignore.
-        weights, fitted = np.sqrt(share[used]) * trust, []
+        weights, fitted = personal.weights(places)[used] * trust, []
         for route in routes.values():
             screen = dataclasses.replace(
                 scene, scene_share=float(route.scene), map=np.zeros((inputs.shape[1], 2))
@@ -145,14 +144,11 @@ def fit_screen(
     if not placed.any():
         raise unrelated()
 
-    def error(located: np.ndarray) -> np.ndarray:
-        misses = np.linalg.norm(located - pixels[:, None], axis=-1)
-        return np.average(misses[placed], 0, share[placed])
+    def error(answers: np.ndarray) -> float:
+        return np.average(np.hypot(*(answers - pixels[placed]).T), weights=share[placed])
 
-    errors, odds = error(located), np.array([route.odds for route in routes.values()])
-    shares = personal.shares(errors, odds, places.max() + 1)
-    if not error(_mixed(shares, located)[:, None])[0] <= errors[0]:
-        shares = np.eye(len(routes))[0]
+    odds = [route.odds for route in routes.values()]
+    shares, errors, answers = personal.mix(located[placed], error, odds, places.max() + 1)
     final = screens(np.ones(len(pixels), bool))
     mixed = np.tensordot(shares, [screen.map for screen in final], 1)
     screen = dataclasses.replace(
@@ -160,17 +156,16 @@ def fit_screen(
         scene_share=float(shares @ [screen.scene_share for screen in final]),
         map=mixed if mixed[3:].any() else mixed[:3],
     )
-    located = _mixed(shares, located)
-    misses, chance = (np.linalg.norm(x - pixels, axis=1) for x in (located, pixels.mean(0)))
-    if not np.median(np.nan_to_num(misses, nan=np.inf)) < _NEAR_CHANCE * np.median(chance):
+    guesses = personal.left_out(lambda used: 0 * pixels + pixels[used].mean(axis=0), places)[placed]
+    misses, chance = (np.hypot(*(x - pixels[placed]).T) for x in (answers, guesses))
+    if not np.median(misses) < _NEAR_CHANCE * np.median(chance):
         raise unrelated()
     figures = {
         name: {"error_px": float(error) if np.isfinite(error) else None, "share": float(part)}
         for name, error, part in zip(routes, errors, shares, strict=True)
     }
-    return Fit(
-        screen, _accuracy(screen, looks.origin, pixels, located), figures, None, bool(pixel_mm)
-    )
+    left_out = _accuracy(screen, looks.origin[placed], pixels[placed], answers)
+    return Fit(screen, left_out, figures, true_degrees=bool(pixel_mm))
 
 
 def validate(screen: Screen, looks: Looks, pixels: np.ndarray) -> Accuracy | None:
@@ -184,9 +179,9 @@ def _accuracy(
 ) -> Accuracy:
     placed = np.isfinite(located[:, 0])
     origins, pixels, located = origins[placed], pixels[placed], located[placed]
-    places, misses = _places(pixels), located - pixels
+    places, misses = personal.places(pixels), located - pixels
     medians = np.array([np.median(misses[places == n], 0) for n in range(places.max() + 1)])[places]
-    mean = functools.partial(np.average, axis=0, weights=1 / np.bincount(places)[places])
+    mean = functools.partial(np.average, axis=0, weights=personal.parts(places))
     return Accuracy(
         pixels,
         located,
@@ -199,25 +194,11 @@ def _accuracy(
     )
 
 
-def _mixed(shares: np.ndarray, located: np.ndarray) -> np.ndarray:
-    """`[N, routes, 2]` to `[N, 2]`. A route without a share may have NaN."""
-    return shares[shares > 0] @ located[:, shares > 0]
-
-
-def _places(pixels: np.ndarray) -> np.ndarray:
-    """Numbers `[N, 2]` points from 0, so that near ones share a number."""
-    places, reach = np.full(len(pixels), -1), _NEAR * np.linalg.norm(np.ptp(pixels, axis=0))
-    while (waiting := places < 0).any():
-        near = np.linalg.norm(pixels - pixels[waiting][0], axis=1) <= reach
-        places[waiting & near] = places.max() + 1
-    return places
-
-
 def _trust(inputs: np.ndarray, pixels: np.ndarray, share: np.ndarray) -> np.ndarray:
     """`[N]` from 0 to 1, which is low only for a look far from where all the others put it."""
-    trust, least = np.ones(len(pixels)), 1e-3 * np.ptp(pixels, axis=0).max()
+    trust, least = np.ones(len(pixels)), _LEAST_STRAY * np.ptp(pixels, axis=0).max()
     for _ in range(3):
         plain = personal.Route(gains=1e4).fit(inputs[:, :3], pixels, share * trust, False)
         misses = np.linalg.norm(inputs[:, :3] @ plain - pixels, axis=1)
-        trust = 1 / (1 + (misses / (_STRAY * np.median(misses) + least)) ** 4)
+        trust = 1 / (1 + (misses / max(_STRAY * np.median(misses), least)) ** 4)
     return trust

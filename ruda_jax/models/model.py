@@ -52,6 +52,15 @@ class Model:
         turned = last.get("consistency", "rotation") == "rotation"
         return (last.get("max_angle_deg") or 0.0) if turned else 0.0
 
+    @functools.cached_property
+    def general(self) -> "Model":
+        """A copy without any `personal` layer, which other weights or views would not suit."""
+        params = {name: x for name, x in self.variables["params"].items() if name != "personal"}
+        network = dataclasses.replace(self.network, personal=False)
+        return dataclasses.replace(
+            self, network=network, variables={**self.variables, "params": params}
+        )
+
     def predict(
         self,
         images: UInt8[np.ndarray, "N S S 3"] | Sequence[np.ndarray],

@@ -81,6 +81,8 @@ class Network:
       hidden, activation: the widths of any layers before the last, and what follows each.
       vector: whether the last layer gives a direction in the camera's frame, not angles.
       mirror: outside training, average over each face and its mirror image.
+      personal: outside training, a last layer reads the gaze and the features, and corrects the
+        gaze. It is fitted to a few labels, and holds only while the other weights do not change.
     """
 
     architecture: str = "resnet18"
@@ -95,6 +97,7 @@ class Network:
     activation: str = "relu"
     vector: bool = False
     mirror: bool = False
+    personal: bool = False
 
     def __post_init__(self) -> None:
         self._backbone  # noqa: B018
@@ -157,6 +160,8 @@ class Network:
         layers["head"] = (widths[-1], outputs)
         if self.cues:
             layers["cues"] = (widths[-1], 4)
+        if self.personal:
+            layers["personal"] = (2 + widths[-1] * (1 + self.mirror), 2)
         for name, shape in layers.items():
             shapes["params"][name] = {
                 "kernel": jax.ShapeDtypeStruct(shape, jnp.float32),
@@ -180,13 +185,20 @@ class Network:
           train: BatchNorm uses and updates the batch's statistics, and dropout is on.
           mask: false for images to leave out of those statistics.
         """
-        if train or not self.mirror:
+        if train or not (self.mirror or self.personal):
             return self._apply(variables, images, backend, train, mask)
-        gaze, features, _ = self.read(variables, images, backend)
-        return gaze, features[:, : features.shape[1] // 2], variables["batch_stats"]
+        gaze, features = map(jnp.asarray, self.read(variables, images, backend)[:2])
+        return gaze, features[:, : features.shape[1] // (1 + self.mirror)], variables["batch_stats"]
 
     def read(self, variables: Variables, images: Array, backend: Backend = Backend()) -> Reading:  # noqa: B008
         """The gaze, features and cues of `images`, outside training."""
+        reading = self._read(variables, images, backend)
+        if not self.personal:
+            return reading
+        inputs = jnp.concatenate([reading.gaze, reading.features], axis=1)
+        return reading._replace(gaze=reading.gaze + _dense(variables["params"]["personal"], inputs))
+
+    def _read(self, variables: Variables, images: Array, backend: Backend) -> Reading:
         if not self.mirror:
             gaze, features, _ = self._apply(variables, images, backend, False, None)
             return Reading(

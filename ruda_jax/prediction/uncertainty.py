@@ -17,4 +17,6 @@ def uncertainty(
     # Beyond the turns that a model has learnt, its views disagree whatever the face.
     limit = min(model.trained_angle_deg or _SLIGHT_DEG, _WIDEST_DEG)
     thetas = np.radians(np.linspace(-limit, limit, 8, dtype=np.float32))
+    if model.network.personal:  # A person's offset does not turn with the picture.
+        model = model.general
     return over_views(model, faces, thetas, batch_size=batch_size)[1]

@@ -101,6 +101,14 @@ def report_differences(model: Model, dataset: Dataset) -> None:
         logger.info(f"Resizing faces from {dataset.image_size} to {model.network.image_size} px.")
 
 
+def to_train(model: Model) -> Model:
+    """What a run can start from."""
+    if not model.network.personal:
+        return model
+    logger.warning("The model's fit to a few labels holds only for its weights, so it is dropped.")
+    return model.general
+
+
 def _names(text: str) -> list[str] | None:
     if not text:
         return None

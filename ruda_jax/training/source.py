@@ -25,7 +25,7 @@ def train(config: ConfigDict, workdir: epath.PathLike, model: Model | None = Non
     factory = methods.named(methods.TRAINING, settings.method, "train")
     if model is None and config.model.cues:
         _require_cues(settings.method, source)
-    model = model or models.new(**config.model, seed=config.seed)
+    model = selection.to_train(model or models.new(**config.model, seed=config.seed))
     selection.report_differences(model, source)
     crop = model.crop if source.crop.kind == "unknown" else source.crop
     labels = selection.label_form(source) or model.labels
