@@ -27,7 +27,7 @@ _UNIT = "(_(s|sec|seconds|ms))?"
 _PLACE = {
     "source": "source|file(_?name)?|image|photo|video|path",
     "frame": "frame(_(index|number|no))?",
-    "time_s": "time(_(s|sec|seconds))?|seconds",
+    "time_s": f"time{_UNIT}|seconds",
     "start": f"(t_?)?(start|onset)(_?time)?{_UNIT}",
     "end": f"(t_?)?(end|stop|offset)(_?time)?{_UNIT}",
     "duration": f"duration{_UNIT}",
