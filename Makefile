@@ -37,7 +37,7 @@ lint: .venv/.installed-dev
 
 .venv/.installed: PROJECT = .
 .venv/.installed-dev: PROJECT = .[dev]
-.venv-peers/.installed: PROJECT = .[dev,onnx,torch,tensorflow]
+.venv-peers/.installed: PROJECT = .[dev,fixations,onnx,torch,tensorflow]
 .venv/.installed .venv/.installed-dev .venv-peers/.installed: $(PACKAGING)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --editable '$(PROJECT)'

@@ -20,6 +20,7 @@ VERBS = {
     "predict": ("predict", "write the gaze in photos, a video, a webcam or a dataset as CSV"),
     "record": ("record", "film a person who looks at calibration dots in the browser"),
     "calibrate": ("calibrate", "fit a person's gaze to a screen"),
+    "study": ("study", "calibrate and predict for a folder of participants, with a report"),
     "import": ("import_weights", "turn PyTorch gaze weights into a model"),
     "export": ("export", "write a model as ONNX"),
     "reproduce": ("reproduce", "run the paper's tables, and write a report"),

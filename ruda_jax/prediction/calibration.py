@@ -147,7 +147,7 @@ def refuse_several_people(recordings: Sequence[Recording]) -> None:
         first, second, *_ = sorted(groups)
         raise UserError(
             f"--screen holds for one person, and {first} and {second} of --input may show two. "
-            "Run each person with their own calibration, or pass --one_person."
+            "Give each their own calibration with `ruda study`, or pass --one_person."
         )
 
 

@@ -68,7 +68,7 @@ class Gaze:
 
     @property
     def head_angles(self) -> np.ndarray:
-        """`[yaw, pitch]` of the way the head faces, as `angles`. Cues beat the five landmarks."""
+        """`[yaw, pitch]` of the way the head faces, as `angles`: by cues, or by landmarks."""
         if self.model_head_pose is None:
             return to_angles(-self.face.rotation[:, 2])
         return to_angles(self.face.normalisation.gaze_back(self.model_head_pose))
