@@ -129,18 +129,17 @@ class _Work:
         start, finder = self.predictor.model, self.predictor.finder
         workdir = self.output / _MODELS / participant.name
         faces, saved = workdir / "target", workdir / "model"
+        shutil.rmtree(faces, ignore_errors=True)  # Of a killed run.
         if not storage.exists(epath.Path(saved)):
             _logger.info("Adapting to %s.", participant.name)
-            if not (faces / layout.MANIFEST).exists():
-                shutil.rmtree(faces, ignore_errors=True)
-                cut = 2 * config.adapt.images, start.crop, start.network.image_size
-                write_spread(
-                    participant.path, faces, *cut, detector=finder.detector, camera=finder.camera
-                )
             config = copy.deepcopy(config)
-            config.target = str(faces)
-            training.adapt(config, workdir, start, comparisons.find(config.adapt.method))
-        shutil.rmtree(faces, ignore_errors=True)  # So that the results can be shared.
+            config.target, count = str(faces), 2 * config.adapt.images
+            cut = participant.path, faces, count, start.crop, start.network.image_size
+            try:
+                write_spread(*cut, detector=finder.detector, camera=finder.camera)
+                training.adapt(config, workdir, start, comparisons.find(config.adapt.method))
+            finally:
+                shutil.rmtree(faces, ignore_errors=True)  # So that the results can be shared.
         return models.load(saved, start.precision)
 
     def _calibrate(
