@@ -40,13 +40,14 @@ def open_page(browser, url, *scripts, zoom=1.5):
     page.faults = []
     page.on("pageerror", lambda error: page.faults.append(error))
     page.add_init_script("\n".join([browsing.WITNESS, *scripts]))
+    page.set_default_timeout(90_000)
     page.goto(url)
     return page
 
 
 def press(page, *labels):
     for label in labels:
-        page.get_by_role("button", name=label).click(timeout=90_000)
+        page.get_by_role("button", name=label).click()
 
 
 def says(page, text):
@@ -56,7 +57,7 @@ def says(page, text):
 def wait_for_a_dot(page):
     """Until the server has a dot, and more frames after it than the encoder can hold back."""
     for name in ["points", *["frames"] * 8]:
-        with page.expect_response(f"**/{name}", timeout=90_000):
+        with page.expect_response(f"**/{name}"):
             pass
 
 
@@ -274,6 +275,16 @@ def test_a_refused_or_missing_camera(tmp_path, flags, in_page, in_terminal):
         text = ending(process)[1]
     assert in_terminal in text and "Nothing was added" in text
     assert not (tmp_path / "p1").exists()
+
+
+def test_a_camera_that_cannot_be_encoded_is_refused_before_the_dots(tmp_path):
+    flags = "--use-fake-device-for-media-stream=device-count=2", "--use-fake-ui-for-media-stream"
+    with chromium(*flags) as browser, recording(tmp_path / "p1") as process:
+        page = open_page(browser, process.url)
+        page.locator("select").select_option(index=1)  # Chromium's second one films depth.
+        says(page, "cannot be recorded")
+        page.locator("select").select_option(index=0)
+        says(page, "Get comfortable")
 
 
 def test_a_browser_plays_an_annotated_video_with_its_sound(tmp_path):

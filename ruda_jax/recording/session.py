@@ -26,6 +26,7 @@ _TROUBLES = {
     "refused": "The browser may not use the camera. Allow that in the page, and try again there.",
     "missing": "The browser finds no camera. Connect one, and try again in the page.",
     "busy": "The camera gives no picture. Close other programs that use it, and try again.",
+    "format": "The browser cannot encode this camera's pictures. Choose another in the page.",
     "unsupported": "This browser cannot record. Open the address in a recent Chrome or Edge.",
 }
 _ENDINGS = {

@@ -48,7 +48,8 @@ export class Camera {
     [this.#track] = this.video.srcObject.getVideoTracks();
     this.#track.onended = () => this.onLost();
     const silence = new Promise((_, reject) => setTimeout(reject, FIRST_FRAME_MS, new Error()));
-    await Promise.race([this.video.play(), silence]);
+    const frame = new Promise((done) => this.video.requestVideoFrameCallback(done));
+    await Promise.race([Promise.all([this.video.play(), frame]), silence]);
   }
 
   close() {
@@ -56,23 +57,31 @@ export class Camera {
     this.#track?.stop();
   }
 
+  // Tries one frame, since a depth camera, for one, can be shown but not encoded.
   async canEncode() {
-    return (await VideoEncoder.isConfigSupported(this.#encoding())).supported;
+    let frame;
+    try {
+      this.encodeTo(() => {}, () => {});
+      this.#encoder.encode((frame = new VideoFrame(this.video)));
+      await this.#encoder.flush();
+      this.#encoder.close();
+      return true;
+    } catch {
+      return false;
+    } finally {
+      frame?.close();
+    }
   }
 
   encodeTo(output, error) {
     this.#encoder = new VideoEncoder({ output, error });
-    this.#encoder.configure(this.#encoding());
+    const [width, height] = this.size;
+    const quality = { bitrate: BITS_PER_PIXEL * width * height, framerate: 30 };
+    this.#encoder.configure({ codec: "vp8", width, height, ...quality, latencyMode: "realtime" });
   }
 
   async flush() {
     if (this.#encoder?.state === "configured") await this.#encoder.flush();
-  }
-
-  #encoding() {
-    const [width, height] = this.size;
-    const bitrate = BITS_PER_PIXEL * width * height;
-    return { codec: "vp8", width, height, bitrate, framerate: 30, latencyMode: "realtime" };
   }
 
   #encode({ captureTime, presentationTime, mediaTime }) {

@@ -15,6 +15,7 @@ const NOTICES = {
   ],
   missing: ["No camera was found", "Connect one, and see that no switch or shutter turns it off."],
   busy: ["The camera gives no picture", "Close other programs that use it, such as a video call."],
+  format: ["This camera cannot be recorded", "Choose another one, or try Chrome or Edge."],
   unsupported: ["This browser cannot record", "Open this address in a recent Chrome or Edge."],
   taken: ["This page is already open", "Use the other tab, or close it and reload this one."],
   gone: ["ruda record has stopped", "Its terminal says what was saved. You can close this tab."],
@@ -44,6 +45,7 @@ function notify([title, text], retry = false) {
 }
 
 function trouble(name) {
+  camera.close();
   notify(NOTICES[name], name !== "unsupported");
   post("trouble", name).catch(() => {});
 }
@@ -66,7 +68,10 @@ async function openCamera(id) {
   }
   const able = await camera.canEncode();
   if (ended) return camera.close();
-  if (!able) return trouble("unsupported");
+  if (!able) {
+    trouble("format");
+    return listCameras();
+  }
   [$("#preview").width, $("#preview").height] = camera.size;
   show("setup");
   camera.onFrame();
