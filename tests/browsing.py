@@ -23,7 +23,8 @@ _FLAGS = [
 ]
 
 # A witness that shares no code and no browser interface with the page. It reads each frame's
-# number from the camera's pixels, and notes where the dot is whenever the document changes.
+# number from the camera's pixels, and notes where the dot is whenever the document changes,
+# with a time before that change and one after it.
 WITNESS = """
 const witness = (window.witness = {frames: [], dots: [], refused: [], shown: 0});
 const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
@@ -43,13 +44,19 @@ navigator.mediaDevices.getUserMedia = async (wishes) => {
   processor.readable.pipeTo(new WritableStream({write}));
   return stream;
 };
+let entered = 0;
+const animate = requestAnimationFrame;
+window.requestAnimationFrame = (callback) => animate((time) => {
+  entered = performance.now() / 1000;
+  callback(time);
+});
 addEventListener("securitypolicyviolation", (event) => witness.refused.push(event.blockedURI));
 addEventListener("DOMContentLoaded", () => {
   const dot = document.querySelector("#dot");
   new MutationObserver(() => {
     const now = performance.now() / 1000, box = dot.getBoundingClientRect();
     const place = [box.x + box.width / 2, box.y + box.height / 2];
-    witness.dots.push([now, ...place.map((value) => value * devicePixelRatio)]);
+    witness.dots.push([entered, now, ...place.map((value) => value * devicePixelRatio)]);
   }).observe(dot, {attributes: true});
 });
 """

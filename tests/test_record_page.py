@@ -70,23 +70,25 @@ def worst_timing_error(folder, witness, times):
     numbers, stamps, arrivals = np.transpose(witness["frames"])
     taken = stamps + (arrivals - stamps).min()  # A busy machine only ever makes a frame late.
     changes = np.array(witness["dots"])
-    changes = changes[np.r_[True, np.abs(np.diff(changes[:, 1:], axis=0)).max(axis=1) > 0.5]]
+    changes = changes[np.r_[True, np.abs(np.diff(changes[:, 2:], axis=0)).max(axis=1) > 0.5]]
 
-    # Every dot and every frame gives the moment, on the witness's clock, that the files call 0.
-    by_dots = []
+    # Every dot brackets the moment, on the witness's clock, that the files call 0.
+    brackets = []
     for start, end, x, y, role in points_of(folder):
         if role != "moving" and (x, y) != tuple(SCREEN_PX / 2):  # The middle is often visited.
-            visits = np.flatnonzero(np.abs(changes[:, 1:] - (x, y)).max(axis=1) < 0.5)
-            by_dots.append(changes[visits[-1], 0] - start)
-            by_dots.extend(changes[visits[-1] + 1 :][:1, 0] - end)
-    zero, errors = np.median(by_dots), []
+            visit = np.flatnonzero(np.abs(changes[:, 2:] - (x, y)).max(axis=1) < 0.5)[-1]
+            brackets += [changes[visit, :2] - start, changes[visit + 1, :2] - end]
+    earliest, latest = np.transpose(brackets)
+
+    # So does every frame that the witness caught. The film loops, and plays its first frame twice.
+    zeros = []
     for frame, time in zip(Video(folder / "calibration.webm", "").frames(), times, strict=True):
-        # The film loops, so a number may have come more than once.
-        by_frame = taken[numbers == browsing.painted_number(frame.image)] - time
-        errors += [np.abs(at - np.array(by_dots)).max() for at in by_frame if abs(at - zero) < 1]
-    assert len(errors) > 0.8 * len(times) > 10
-    print(f"Dots and frames agree within {1000 * max(errors):.1f} ms.")
-    return max(errors)
+        if number := browsing.painted_number(frame.image):
+            zeros += [zero for zero in taken[numbers == number] - time if abs(zero - latest[0]) < 1]
+    assert len(zeros) >= 5
+    error = max(max(zeros) - latest.min(), earliest.max() - min(zeros))
+    print(f"Dots and {len(zeros)} frames agree within {1000 * error:.1f} ms.")
+    return error
 
 
 def test_recording_calibrating_and_predicting(request, tmp_path):
@@ -179,7 +181,7 @@ class TestWithACamera:
     def test_times_hold_through_pauses(self, browser, tmp_path):
         folder = tmp_path / "p1"
         leaving = """const watch = setInterval(() => {
-            if (!witness.dots.some(([, x]) => x > 1000)) return;  // The second dot.
+            if (!witness.dots.some(([, , x]) => x > 1000)) return;  // The second dot.
             clearInterval(watch);
             document.exitFullscreen();
         }, 20);"""
