@@ -1,6 +1,6 @@
 """What a few labels give each person of a dataset such as Columbia, whose gazes lie on a grid.
 
-python benchmarks/personal.py DATASET [--model=M] [--cache=FILE.npz]
+python benchmarks/personal.py DATASET [--model=M] [--cache=FILE.npy]
 
 Errors are mean degrees on each person's other faces. The settings were chosen on every other
 person, so the two halves are reported apart. For calibration the grid is a screen 60 cm away.
@@ -11,12 +11,13 @@ import pathlib
 
 import numpy as np
 
-from ruda_jax import data, models, personal
-from ruda_jax.adaptation.labels import correct
+from ruda_jax import data, models
+from ruda_jax.adaptation.labels import correct, read_cuts
 from ruda_jax.errors import UserError
 from ruda_jax.faces.normalisation import to_vector
 from ruda_jax.faces.screen import Looks
 from ruda_jax.faces.screen_fit import fit_screen
+from ruda_jax.runtime import devices
 
 DISTANCE_MM, PIXEL_MM = 600, 0.25
 
@@ -26,17 +27,19 @@ def degrees(a, b):
     return np.degrees(np.arctan2(np.linalg.norm(np.cross(a, b), axis=1), (a * b).sum(1))).mean()
 
 
-def few_labels(gaze, features, labels, mirror, used):
+def few_labels(cuts, labels, mirror, used):
     """The errors of an offset and of `ruda adapt --labelled`, and the error that it expects."""
-    fit = correct(models.Reading(gaze[used], features[used], None), labels[used], mirror)
+    fit = correct(cuts[used], labels[used], mirror)
+    gaze = cuts[:, 0, 1:3]
     offset = gaze + (labels - gaze)[used].mean(axis=0)
-    ours = gaze + personal.inputs_of(gaze, features) @ fit.matrix
+    ours = gaze + cuts[:, 0] @ fit.matrix
     errors = [degrees(to_vector(x[~used]), to_vector(labels[~used])) for x in (offset, ours)]
     return *errors, fit.error_deg
 
 
-def calibration(gaze, features, labels, mirror, used, scored):
+def calibration(cuts, labels, mirror, used, scored):
     """The same for least squares from the two angles to pixels, and for `ruda calibrate`."""
+    gaze, features = cuts[:, 0, 1:3], cuts[:, 0, 3:]
     truth, origin = to_vector(labels), np.tile([0, 0, DISTANCE_MM], (len(gaze), 1))
     pixels = (truth[:, :2] / -truth[:, 2:] * DISTANCE_MM / PIXEL_MM).round()
     looks = Looks(origin, np.tile(np.eye(3), (len(gaze), 1, 1)), gaze, features)
@@ -50,12 +53,12 @@ def calibration(gaze, features, labels, mirror, used, scored):
     return *(degrees(x[scored], truth[scored]) for x in seen), fit.error_deg
 
 
-def trials(gaze, features, labels, head, mirror, draws):
+def trials(cuts, labels, head, mirror, draws):
     """Each trial's name and results for one person."""
-    person, rng = (gaze, features, labels, mirror), np.random.default_rng(0)
+    person, rng = (cuts, labels, mirror), np.random.default_rng(0)
 
     def drawn(count):
-        return rng.permutation(len(gaze)) < count
+        return rng.permutation(len(cuts)) < count
 
     for count in 9, 30:
         results = [few_labels(*person, drawn(count)) for _ in range(draws)]
@@ -80,17 +83,18 @@ def main():
     parser.add_argument("--cache", type=pathlib.Path, help="keeps this model's reading")
     parser.add_argument("--draws", type=int, default=5)
     options = parser.parse_args()
+    devices.set_up()
     dataset, model = data.open_dataset(options.dataset), models.load(options.model)
     if options.cache and options.cache.exists():
-        gaze, features = np.load(options.cache).values()
+        cuts = np.load(options.cache)
     else:
-        gaze, features, _ = model.read([sample["image"] for sample in dataset])
+        cuts = read_cuts(model, dataset)
         if options.cache:
-            np.savez(options.cache, gaze, features)
+            np.save(options.cache, cuts)
 
     subjects, results = np.array(dataset.subjects), {}
     for subject in np.unique(subjects):
-        own = (x[subjects == subject] for x in (gaze, features, dataset.gazes, dataset.head_poses))
+        own = (x[subjects == subject] for x in (cuts, dataset.gazes, dataset.head_poses))
         for name, result in trials(*own, model.network.mirror, options.draws):
             results.setdefault(name, []).append(result)
     print(f"{'':42} baseline  ours  lower  expected  tuning half  other half  behind  refused")

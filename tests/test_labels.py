@@ -53,7 +53,8 @@ def test_the_expected_error_is_not_flattered_by_repeated_faces():
     rng = np.random.default_rng(0)
     truth, features = rng.uniform(-0.3, 0.3, (12, 2)), rng.normal(size=(12, 50))
     gaze, features, truth = (np.repeat(x, 5, 0) for x in (rng.normal(truth, 0.05), features, truth))
-    assert labels.correct(models.Reading(gaze, features, None), truth, False).error_deg > 2.5
+    cuts = np.repeat(personal.inputs_of(gaze, features)[:, None], 3, axis=1)
+    assert labels.correct(cuts, truth, False).error_deg > 2.5
 
 
 @pytest.fixture(scope="module")

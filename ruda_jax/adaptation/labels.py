@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import cv2
 import jax
 import numpy as np
 from etils import epath
@@ -13,13 +14,15 @@ from ruda_jax.data import Dataset
 from ruda_jax.errors import UserError
 from ruda_jax.faces.normalisation import to_vector
 from ruda_jax.io import folders
-from ruda_jax.models import Model, Reading, storage
+from ruda_jax.models import Model, storage
 from ruda_jax.runtime.workdir import MODEL, RUN, refuse_other_work
 from ruda_jax.training import selection
 
 ACTION, LABEL_FREE = "fit_labels", "label-free"
 FEWEST_GAZES = 3
-_FACES_AT_ONCE = 256
+# Each face is also read as two slightly other cuts, which show the fit what to ignore.
+_CUT_WEIGHTS = np.array([0.6, 0.2, 0.2])
+_SHIFT, _ZOOM = 0.0125, 0.03  # Deviations, as shares of the face's size.
 # Each route with its odds before any error is known. The first is the baseline.
 _ROUTES = {
     "offset": (personal.Route(), 1),
@@ -76,17 +79,29 @@ def adapt(
     return storage.load(path / MODEL, model.precision)
 
 
-def correct(reading: Reading, labels: np.ndarray, mirror: bool) -> Correction:
-    """Fits every route from what a model read of `N` faces to their `[N, 2]` labels."""
-    gaze, places = np.asarray(reading.gaze, float), _places(labels)
-    inputs, weights = (
-        personal.inputs_of(gaze, np.asarray(reading.features)),
-        personal.weights(places),
-    )
-    rest = (labels - gaze + np.pi) % (2 * np.pi) - np.pi
+def read_cuts(model: Model, faces: Dataset) -> np.ndarray:
+    """`[N, 3, 3 + F]`: `personal.inputs_of` each face, and of two jittered cuts of it."""
+    rng, inputs = np.random.default_rng(0), []
+    for row in range(len(faces)):
+        image = faces[row]["image"]
+        size, change = len(image), rng.normal(0, (_ZOOM, _SHIFT, _SHIFT))
+        cuts = [image]
+        for zoom, *shift in change, -change:
+            warp = np.column_stack([(1 + zoom) * np.eye(2), size * (np.array(shift) - zoom / 2)])
+            cuts.append(cv2.warpAffine(image, warp, (size, size), borderMode=cv2.BORDER_REPLICATE))
+        gaze, features, _ = model.read(cuts, len(cuts))
+        inputs.append(personal.inputs_of(np.asarray(gaze), np.asarray(features)))
+    return np.stack(inputs)
+
+
+def correct(cuts: np.ndarray, labels: np.ndarray, mirror: bool) -> Correction:
+    """Fits every route from what `read_cuts` gave for `N` faces to their `[N, 2]` labels."""
+    places, inputs, gaze = _places(labels), cuts[:, 0], cuts[:, 0, 1:3]
+    weights = personal.weights(places)[:, None] * _CUT_WEIGHTS
+    rest = (labels[:, None] - cuts[..., 1:3] + np.pi) % (2 * np.pi) - np.pi
 
     def matrices(used: np.ndarray) -> np.ndarray:
-        fitted = inputs[used], rest[used], weights[used], mirror
+        fitted = np.vstack(cuts[used]), np.vstack(rest[used]), weights[used].ravel(), mirror
         nothing = np.zeros((inputs.shape[1], 2))
         return np.stack([route.fit(*fitted) if route else nothing for route, _ in _ROUTES.values()])
 
@@ -132,7 +147,7 @@ def _places(labels: np.ndarray) -> np.ndarray:
 
 def _best(starts: dict[str, Model], labelled: Dataset, record: dict[str, Any]) -> Model:
     corrections = {
-        name: correct(_read(start, labelled), labelled.gazes, start.network.mirror)
+        name: correct(read_cuts(start, labelled), labelled.gazes, start.network.mirror)
         for name, start in starts.items()
     }
     chosen = min(corrections, key=lambda name: corrections[name].error_deg)
@@ -151,9 +166,3 @@ def _best(starts: dict[str, Model], labelled: Dataset, record: dict[str, Any]) -
         history=(*model.history, entry),
         labels=selection.label_form(labelled) or model.labels,
     )
-
-
-def _read(model: Model, faces: Dataset) -> Reading:
-    rows = np.split(np.arange(len(faces)), range(_FACES_AT_ONCE, len(faces), _FACES_AT_ONCE))
-    readings = [model.read([faces[row]["image"] for row in some]) for some in rows]
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *readings)
