@@ -11,11 +11,15 @@ from jaxtyping import Array, Float
 from ruda_jax.numerics import as_float, safe_arctan2, safe_sqrt
 
 
-def _components(values: ArrayLike, count: int, name: str) -> tuple[Array, ...]:
+def _checked(values: ArrayLike, count: int, name: str) -> Array:
     values = as_float(values)
     if values.shape[-1:] != (count,):
         raise ValueError(f"{name} must have shape [..., {count}], got {values.shape}")
-    return jnp.unstack(values, axis=-1)
+    return values
+
+
+def _components(values: ArrayLike, count: int, name: str) -> tuple[Array, ...]:
+    return jnp.unstack(_checked(values, count, name), axis=-1)
 
 
 def angles_to_vector(angles: ArrayLike) -> Float[Array, "*batch 3"]:
@@ -63,12 +67,13 @@ def rotate_back(angles: ArrayLike, theta: ArrayLike) -> Float[Array, "*batch 2"]
 
 def mirror_gaze(angles: ArrayLike, where: ArrayLike = True) -> Float[Array, "*batch 2"]:
     """The `[..., 2]` gaze after images are flipped left to right, where `[...]` is true."""
-    yaw, pitch = _components(angles, 2, "angles")
-    return jnp.stack([jnp.where(where, -yaw, yaw), pitch], axis=-1)
+    # Here and below the pair stays whole: OpenCV 4 cannot run an export with arrays of one axis.
+    flipped = as_float(jnp.asarray(where, bool))[..., None]
+    return _checked(angles, 2, "angles") * (1 - flipped * jnp.array([2, 0], flipped.dtype))
 
 
 def angle_difference(a: ArrayLike, b: ArrayLike) -> Float[Array, "*batch 2"]:
     """`a - b` for `[..., 2]` angles, with yaw wrapped to [-pi, pi)."""
-    yaw, pitch = _components(as_float(a) - as_float(b), 2, "angles")
-    turns = jnp.floor(yaw / (2 * jnp.pi) + 0.5)
-    return jnp.stack([yaw - 2 * jnp.pi * turns, pitch], axis=-1)
+    difference = _checked(as_float(a) - as_float(b), 2, "angles")
+    turns = jnp.floor(difference / (2 * jnp.pi) + 0.5)
+    return difference - turns * jnp.array([2 * jnp.pi, 0], turns.dtype)
