@@ -7,7 +7,6 @@ import io
 import json
 import logging
 import os
-import resource
 import shutil
 import signal
 import sys
@@ -192,6 +191,7 @@ def test_a_background_save_that_finds_the_disk_full(train, expected, tmp_path, m
 def test_a_write_that_the_system_refuses_leaves_the_last_checkpoint(tmp_path):
     """The error then comes from inside TensorStore, and is no OSError."""
     state = {"weights": np.random.default_rng(0).random(2**20)}
+    resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     with Saver(epath.Path(tmp_path), kept=1) as saver:
         saver.save(1, state)

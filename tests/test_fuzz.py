@@ -10,7 +10,6 @@ import json
 import os
 import random
 import re
-import resource
 import shutil
 import signal
 import time
@@ -124,6 +123,7 @@ def damaged(content, chance):
 @contextlib.contextmanager
 def capped():
     """Too much memory raises `MemoryError`, and an alarm `TimeoutError`."""
+    resource = pytest.importorskip("resource")
 
     def too_slow(*_):
         raise TimeoutError
@@ -160,7 +160,8 @@ def test_a_damaged_file_is_read_or_clearly_refused(name, tmp_path):
         for seed in itertools.chain(range(QUICK_CASES), longer):
             file.unlink()  # An array that is still mapped must keep its bytes.
             file.write_bytes(damaged(content, random.Random(seed)))
-            signal.alarm(SECONDS_PER_CASE if SECONDS else 0)
+            if SECONDS:
+                signal.alarm(SECONDS_PER_CASE)
             try:
                 read(file)
             except UserError as refusal:

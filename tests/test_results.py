@@ -10,7 +10,6 @@ import gc
 import io
 import os
 import pathlib
-import pwd
 import random
 import shutil
 import signal
@@ -30,7 +29,9 @@ from test_predict import Constant, read
 
 import ruda_jax
 from ruda_jax import data, models, training
+from ruda_jax.crop import XGAZE_CROP
 from ruda_jax.data import reader
+from ruda_jax.data_prep.media import write_spread
 from ruda_jax.errors import Interrupted, UserError
 from ruda_jax.experiments import comparisons
 from ruda_jax.io import files, signals
@@ -38,7 +39,7 @@ from ruda_jax.io.media import find_media
 from ruda_jax.io.resize import letterbox, resize_face
 from ruda_jax.io.tables import Table
 from ruda_jax.models import fast, state_dicts
-from ruda_jax.prediction import Predictor, outputs, table
+from ruda_jax.prediction import Predictor, load_screen, outputs, table
 from ruda_jax.training import methods, selection
 
 FACES = data.open_dataset(tiny.FACES)
@@ -167,8 +168,9 @@ def test_a_live_run_has_every_row_on_disk_at_once(tmp_path, monkeypatch, number)
             signal.raise_signal(number)
 
     FakeWebcam(monkeypatch, squares(60), on_read)
-    predict(0, output)
+    predict(0, output, tmp_path / "drawn.mp4")
     assert on_disk == [0, 1, 2, 3] and len(read(output)) == 3
+    assert len(list(find_media(tmp_path / "drawn.mp4")[0].frames())) == 3
 
 
 def slow_command(*arguments):
@@ -231,6 +233,32 @@ def test_outputs_that_clash_are_refused(tmp_path, output, annotated, message):
     assert sorted(os.listdir(tmp_path)) == ["in", "logs"]
 
 
+def test_one_persons_screen_is_not_silently_given_to_others(tmp_path, caplog):
+    for name in "ada", "bob":
+        photos(tmp_path / "in" / name, 1)
+    options = f"--input={tmp_path}/in", f"--output={tmp_path}/a.csv", "--screen=ada.json"
+    process = tiny.Process(tmp_path / "logs", slow_command, *options)
+    assert process.wait() == 1 and "ada/ and bob/" in process.stderr
+
+    screen = load_screen(tiny.FIXTURES / "v1/screen.json")
+    predictor = Predictor(Constant(), BrightSquares(), screen=screen)
+    for count in 0, 2:
+        video = write_video(tmp_path / "a.avi", [squares(10)] + [squares(10, 90)] * count)
+        assert "holds for one person" not in caplog.text
+        outputs.write_media(predictor, find_media(video), f"{tmp_path}/{count}.csv", {})
+    assert "holds for one person, but 2 frames show several" in caplog.text
+
+
+@pytest.mark.parametrize("options", [[], ["--crop=box"]])
+def test_prepare_asks_for_a_crop_that_it_cannot_know(tmp_path, options):
+    listed = photos(tmp_path / "in", 1) / "a.csv"
+    listed.write_text("image,yaw_deg,pitch_deg\n0.png,10,5\n")
+    paths = f"--input={listed}", f"--output={tmp_path}/faces"
+    process = tiny.Process(tmp_path / "logs", tiny.ruda, "prepare", "csv", *paths, *options)
+    assert process.wait() == 0 and ("pass --crop" in process.stderr) == (not options)
+    assert data.open_dataset(tmp_path / "faces").crop.kind == ("box" if options else "unknown")
+
+
 def test_ctrl_c_inside_a_collectors_callback_still_stops():
     def callback(*_):
         gc.callbacks.remove(callback)
@@ -263,6 +291,18 @@ def test_linked_folders_are_followed_once_and_a_report_is_no_photo(tmp_path):
     for name in "work/run.json", "work/report.png", "report.png":
         (root / name).touch()
     assert [each.name for each in find_media(root)] == ["b/0.png", "real/0.png", "report.png"]
+
+
+def test_faces_are_cut_through_links_and_once_though_the_work_folder_is_among_them(tmp_path):
+    root, detector = photos(tmp_path / "in", 1), BrightSquares()
+    (root / "linked").symlink_to(photos(tmp_path / "elsewhere", 1))
+    for _ in range(2):
+        detector.calls = 0
+        write_spread(root, root / "work/target", 5, XGAZE_CROP, 32, detector=detector)
+        (root / "work/run.json").touch()
+        shutil.copy(root / "0.png", root / "work/report.png")
+    ids = data.open_dataset(root / "work/target").ids
+    assert [name.split(".")[0] for name in ids] == ["0", "linked/0"] and not detector.calls
 
 
 @pytest.mark.parametrize(
@@ -336,7 +376,7 @@ def test_adapt_refuses_before_it_writes(tmp_path, mistake):
 
 def test_weights_of_a_user_with_no_name(tmp_path, monkeypatch):
     safetensors.numpy.save_file({"a": np.ones(2, "f")}, tmp_path / "a.safetensors")
-    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    monkeypatch.setattr(pytest.importorskip("pwd"), "getpwuid", {}.__getitem__)
     assert state_dicts.read(tmp_path / "a.safetensors").state["a"].tolist() == [1, 1]
 
 

@@ -198,6 +198,17 @@ def test_half_a_file_gets_a_warning(tmp_path, caplog, name, options):
     assert f"{name} seems cut short" in caplog.text
 
 
+def test_a_transport_stream_cut_between_two_pictures_gets_a_warning(tmp_path, caplog):
+    path = make(tmp_path / "a.ts", f"{H264} -x264-params bframes=3:b-adapt=0:scenecut=0", count=21)
+    assert len(read(path)) == 21 and not caplog.text
+    with av.open(path) as container:
+        starts = [packet.pos for packet in container.demux() if packet.size]
+    for count in 12, 11, 10:  # Each keeps picture 12, but not all of the three before it.
+        os.truncate(path, starts[count])
+        caplog.clear()
+        assert len(read(path)) == count and "seems cut short after 0.40 s" in caplog.text
+
+
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
 def test_seeking_gives_the_same_frames_as_reading_through(tmp_path, caplog, name):
     path = make(tmp_path / name, f"{H264} -x264-params keyint=20:open-gop=1", count=200)

@@ -23,6 +23,7 @@ _NOT_MEDIA = "is cut short, or is not a photo or a video"
 _UNSUPPORTED = "is in a video format or colour space that FFmpeg cannot decode"
 _MOST_NAMED = 5
 _LAST_PACKETS = 3  # Damage this near the end is a cut.
+_GAP_STEPS = 1.75  # Film on video alternates steps of 2 and 3 fields.
 _AVI_CHUNK_HEADER = 8
 _TRANSPORT_PACKET_BYTES = (188, 192, 204)
 
@@ -113,7 +114,11 @@ class Decoder:
                 if packet.is_corrupt or self._leaves_index(packet):
                     self._note_damage(packet)
                 yield from self._decode(packet)
+        usual = self._longest_step
         yield from self._decode(None)
+        # An MPEG stream states no length. But the last pictures wait for ones that are stored after
+        # them and shown before, so a cut leaves a gap among them.
+        self._ended_early |= self.may_restart and 0 < _GAP_STEPS * usual < self._longest_step
         if self._time == -math.inf:
             raise Unreadable(f"{self.path} has no frame that can be decoded")
         self._check_end()
@@ -129,6 +134,10 @@ class Decoder:
         if self._time > -math.inf and (faults := self.damage.describe()):
             _logger.warning("%s %s. Using the frames that can be decoded.", self.path, faults)
 
+    @property
+    def _longest_step(self) -> float:
+        return self._longest_gap[1] - self._longest_gap[0]
+
     def _decode(self, packet: av.Packet | None) -> Iterator[tuple[av.VideoFrame, float]]:
         try:
             pictures = self.stream.decode(packet)
@@ -141,7 +150,7 @@ class Decoder:
                 self._note_damage()
             elif picture.key_frame and self.damage.ongoing and time > self._damaged_until:
                 self.damage.stretches[-1][1] = time
-            if self._longest_gap[1] - self._longest_gap[0] < time - self._time < math.inf:
+            if self._longest_step < time - self._time < math.inf:
                 self._longest_gap = [self._time, time]
             self._time = time
             yield picture, time
@@ -187,7 +196,7 @@ class Decoder:
         elif container.duration_estimation_method == "stream":
             stated = (container.duration or 0) / av.time_base
         # The last picture may be shown for longer than its packet says.
-        slack = 1 + self._longest_gap[1] - self._longest_gap[0]
+        slack = 1 + self._longest_step
         torn = container.format.name == "mpegts" and all(size % n for n in _TRANSPORT_PACKET_BYTES)
         broken_off = self.damage.ongoing and self._good_packets < _LAST_PACKETS
         if broken_off or torn or self._ended_early or self._reached < stated - slack:

@@ -133,12 +133,14 @@ class _Tally:
         total = sum(recording.length for recording in recordings) or None
         self._bar = tqdm.tqdm(None, "predict", total, unit=" frames", delay=1)
         self._frames: collections.Counter[int] = collections.Counter()  # By number of faces.
+        self._sharing_a_screen = 0
 
     def write(self, predictions: Iterable[Prediction], write: table.Write) -> None:
         for prediction in predictions:
             for row in table.media_rows(prediction):
                 write(row)
             self._frames[len(prediction.gazes)] += 1
+            self._sharing_a_screen += sum(gaze.pixel is not None for gaze in prediction.gazes) > 1
             self._bar.update()
 
     def __enter__(self) -> "_Tally":
@@ -151,4 +153,9 @@ class _Tally:
             _logger.info(
                 f"This run found {faces:,} faces in {frames:,} frames, "
                 f"and no face in {self._frames[0]:,} of them."
+            )
+        if self._sharing_a_screen:
+            _logger.warning(
+                f"--screen holds for one person, but {self._sharing_a_screen:,} frames show "
+                "several. Use only that person's screen points: the `face` column tells them apart."
             )
