@@ -64,11 +64,30 @@ def test_a_blink_keeps_its_row_but_no_gaze_and_does_not_pull_its_neighbours():
     np.testing.assert_array_equal(raw, smooth)
 
 
+def test_a_slow_blink_takes_its_half_shut_frames_with_it():
+    openings = np.repeat([0.33, 0.21, 0.03, 0.21, 0.33], [20, 2, 6, 5, 20])
+    found = rows(Scripted(np.zeros((53, 2)), openings))
+    np.testing.assert_array_equal(column(found, "blink"), openings < 0.3)
+
+
 def test_a_look_down_and_back_and_noisy_lids_are_not_blinks():
     down = np.abs(np.arange(40) - 20) < 6
     assert not column(rows(Scripted(np.outer(down, (0, -35)), 0.33 - 0.15 * down)), "blink").any()
     noisy = np.random.default_rng(0).uniform(0.22, 0.4, 60)
     assert not column(rows(Scripted(np.zeros((60, 2)), noisy)), "blink").any()
+
+
+@pytest.mark.parametrize("rate", [10, 30, 60])
+def test_reading_under_low_lids_keeps_its_gaze_but_blinks_and_shut_eyes_do_not(rate):
+    # Each picture of 0.13 passes for a blink. The last one, being brief, is a blurred blink.
+    levels, tenths = [0.33, 0.13, 0.02, 0.13, 0.33, 0.02, 0.33, 0.13], [5, 15, 2, 15, 5, 15, 5, 3]
+    counts = np.multiply([*tenths, 5], rate // 10)
+    openings = np.repeat([*levels, 0.33], counts)
+    noisy = openings + np.random.default_rng(0).normal(0, 0.006, len(openings))
+    found = rows(Scripted(np.outer(openings < 0.3, (0, -12)), noisy), rate=rate, screen=SCREEN)
+    expected = np.repeat([0, 0, 1, 0, 0, 1, 0, 1, 0], counts)
+    np.testing.assert_array_equal(column(found, "blink"), expected)
+    np.testing.assert_array_equal(np.isnan(column(found, "screen_y_px")), expected)
 
 
 @pytest.mark.parametrize(("batch_size", "left"), [(16, 0.25), (1, 0.4)])

@@ -1,4 +1,4 @@
-"""What the frames before and after tell of a gaze in a video: more blinks, and a steady point."""
+"""What the frames before and after tell of a gaze in a video: its blinks, and a steady point."""
 
 import collections
 import dataclasses
@@ -14,7 +14,7 @@ from ruda_jax.prediction.trace import REACH_S, Trace
 if TYPE_CHECKING:
     from ruda_jax.prediction.predictor import Gaze, Prediction
 
-_MOST_HELD = 12  # Frames, in each of the two stages.
+_MOST_HELD, _MOST_HELD_BYTES = 30, 300_000_000  # Of frames, in each of the two stages.
 _FORGET_S = 10.0  # The tracker has given up a face's id by then.
 _Signals = dict[str, np.ndarray]
 _Traces = dict[str, Trace]
@@ -23,7 +23,7 @@ _Traces = dict[str, Trace]
 def revised(predictions: Iterable["Prediction"], wait: bool) -> Iterator["Prediction"]:
     """Unless it may `wait` for later frames, it misses dips, and smooths over the past alone."""
     held = _MOST_HELD if wait else 0
-    marked = _staged(predictions, _openings, _marked, blinks.LONGEST_DIP_S, held)
+    marked = _staged(predictions, _openings, _marked, blinks.HOLD_S, held)
     return _staged(marked, _points, _smoothed, REACH_S, held)
 
 
@@ -32,10 +32,12 @@ def _openings(gaze: "Gaze") -> _Signals:
 
 
 def _marked(gaze: "Gaze", time: float, traces: _Traces) -> "Gaze":
-    if gaze.blink is False and blinks.in_dip(traces["opening"], time):
-        pixel = None if gaze.pixel is None else np.full(2, np.nan)
-        return dataclasses.replace(gaze, blink=True, pixel=pixel)
-    return gaze
+    if gaze.blink is None:
+        return gaze
+    openings = traces["opening"]
+    blink = (gaze.blink and not blinks.is_held(openings, time)) or blinks.in_dip(openings, time)
+    pixel = np.full(2, np.nan) if blink and gaze.pixel is not None else gaze.pixel
+    return dataclasses.replace(gaze, blink=blink, pixel=pixel)
 
 
 def _points(gaze: "Gaze") -> _Signals:
@@ -80,5 +82,6 @@ def _staged(
             for name, value in signals(gaze).items():
                 traces[name].add(time, value)
         held.append((prediction, [faces[gaze.face.id][1] for gaze in prediction.gazes]))
-        yield from release(math.inf if frame.time is None else time - seconds, most_held)
+        keep = min(most_held, _MOST_HELD_BYTES // frame.image.nbytes)
+        yield from release(math.inf if frame.time is None else time - seconds, keep)
     yield from release(math.inf)

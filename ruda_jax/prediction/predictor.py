@@ -174,13 +174,9 @@ class Predictor:
             columns |= {"eye_opening": cues.eye_opening, "model_head_pose": cues.head_pose}
             columns["blink"] = blinks.are_shut(reading).tolist()
         gazes = (Gaze(**{k: column[i] for k, column in columns.items()}) for i in range(len(faces)))
-        return list(map(self._located, gazes))
-
-    def _located(self, gaze: Gaze) -> Gaze:
         if not self.screen:
-            return gaze
-        pixel = np.full(2, np.nan) if gaze.blink else self.screen.locate(gaze.look)
-        return dataclasses.replace(gaze, pixel=pixel)
+            return list(gazes)
+        return [dataclasses.replace(gaze, pixel=self.screen.locate(gaze.look)) for gaze in gazes]
 
 
 def _checked(frame: Frame) -> Frame:
