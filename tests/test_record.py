@@ -181,15 +181,22 @@ def test_a_recording_that_came_in_the_meantime_stays_and_so_does_ours(page, tmp_
     assert (tmp_path / "points.csv").read_text() == "theirs" and len(list(ours.iterdir())) == 3
 
 
-def test_a_full_disk_ends_it_with_what_there_is(page, monkeypatch):
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
+def full(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
 
+
+def test_a_full_disk_ends_it_with_what_there_is(page, monkeypatch):
     page.film()
     monkeypatch.setattr(take.Take, "add_frames", full)
     with page.open("frames", frames()) as response:
         outcome = json.load(response)["outcome"]
     assert "No space left" in outcome["cause"] and outcome["kept"]
+
+
+def test_a_video_whose_dots_cannot_be_saved_is_not_left_hidden(page, tmp_path, monkeypatch):
+    page.film()
+    monkeypatch.setattr(pathlib.Path, "write_text", full)
+    assert "No space left" in page.finish()["cause"] and not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("text", ["20in", "50.8 cm", "406.4x304.8mm", "16X12in"])

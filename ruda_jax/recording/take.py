@@ -11,6 +11,7 @@ import logging
 import math
 import pathlib
 import re
+import shutil
 import struct
 import uuid
 from typing import Any
@@ -155,8 +156,12 @@ class Take:
         ]
         if rows:
             lines = ["{:.4f},{:.4f},{:.1f},{:.1f},{}\n".format(*row) for row in rows]
-            (self._partial / POINTS).write_text("start,end,x,y,role\n" + "".join(lines))
-            files.write_json(self._partial / SCREEN, self._screen)
+            try:
+                (self._partial / POINTS).write_text("start,end,x,y,role\n" + "".join(lines))
+                files.write_json(self._partial / SCREEN, self._screen)
+            except OSError:
+                shutil.rmtree(self._partial)  # Nobody would look for a video of a face there.
+                raise
             try:
                 refuse_recorded(self.folder)
             except UserError:
