@@ -50,7 +50,7 @@ def source(
 
 
 def write_spread(
-    media: Media,
+    media: Media | list[Recording],
     path: epath.PathLike,
     count: int,
     crop: Crop,
@@ -61,7 +61,7 @@ def write_spread(
     seconds: float | None = None,
 ) -> None:
     """Writes about `count` faces, spread evenly over the media, unless they are there."""
-    recordings = find_media(media, seconds, WEBCAM_SECONDS)
+    recordings = media if isinstance(media, list) else find_media(media, seconds, WEBCAM_SECONDS)
     finder = FaceFinder(detector, camera, crop, size)
     if not (epath.Path(path) / layout.MANIFEST).exists():
         write_dataset(_source(recordings, finder, count), path, skip_unreadable=len(recordings) > 1)

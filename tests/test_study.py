@@ -17,7 +17,7 @@ from test_trust import SCREEN, Scripted, rows
 
 from ruda_jax import models, study
 from ruda_jax.errors import Interrupted, UserError
-from ruda_jax.prediction import FieldOfView, Frame, Predictor, table
+from ruda_jax.prediction import FieldOfView, Predictor, table
 from ruda_jax.study import charts, participants, quality
 
 DOTS = [(x, y) for x in (0, 500, 1000) for y in (0, 300, 600)]
@@ -179,15 +179,54 @@ def test_the_layouts_and_what_is_refused(tmp_path):
             attempt(folder, output)
 
 
-def test_a_bystander_does_not_stand_in_for_the_participant():
+def test_a_calibration_holds_for_its_own_folder_at_any_depth(tmp_path):
+    for name in "", "control/ada", "control/bob/day1", "control/bob/day2":
+        enrol(tmp_path / "study" / name)
+    for name in "cy/task.avi", "control/ada/more/task.avi", "control/ada/study.json", "control/a":
+        (tmp_path / "study" / name).parent.mkdir(exist_ok=True)
+        (tmp_path / "study" / name).write_text("{}")
+    found = participants.find(tmp_path / "study")
+    assert {p.name: (len(p.recordings), len(p.videos)) for p in found} == {
+        "study": (1, 2),
+        "control/ada": (2, 3),
+        "control/bob/day1": (1, 2),
+        "control/bob/day2": (1, 2),
+        "cy": (1, 1),
+    }
+    assert all(path.parent == p.path for p in found for path in p.calibration)
+
+
+def test_results_are_not_lost_to_another_study_or_a_removed_video(tmp_path, caplog):
+    enrol(tmp_path / "study/a/ada")
+    shutil.copytree(tmp_path / "study/a/ada", tmp_path / "bob")
+    write_video(tmp_path / "study/a/ada/cropped.avi", looking([(0, 0)] * 3)[:, :, :120], rate=30)
+    summary, _ = run(tmp_path)
+    assert summary["a/ada/cropped.avi"]["problems"].startswith("not the shape of the calibration")
+    assert "shape" not in summary["a/ada/task.avi"]["problems"]
+    with pytest.raises(UserError, match="its study is 'study', not 'bob'"):
+        study.run(
+            Predictor(Reader(), BrightSquares()), tmp_path / "bob", tmp_path / "study/results"
+        )
+    (tmp_path / "study/a/ada/cropped.avi").unlink()
+    assert len(run(tmp_path)[0]) == 1 and "cropped.avi.csv is of no recording" in caplog.text
+    assert (tmp_path / "study/results/gaze/a/ada/cropped.avi.csv").exists()
+
+
+def test_a_bystander_does_not_stand_in_for_the_participant(tmp_path):
     images = [squares(*lefts) for lefts in [(10,), (10,), (), (10,)]]
     for image in images:
         image[10:22, 130:142] = 255
-    frames = [Frame(image, "a", i, i / 10) for i, image in enumerate(images)]
-    follower = participants.Follower()
-    kept = follower.follow(Predictor(Constant(), BrightSquares()).frames(frames))
-    widths = [[gaze.face.detection.size[0] for gaze in each.gazes] for each in kept]
-    assert widths == [[32], [32], [], [32]] and follower.crowded == 4
+    (tmp_path / "study").mkdir()
+    write_video(tmp_path / "study/a.avi", images)
+    assert "another face in 100%" in run(tmp_path)[0]["a.avi"]["problems"]
+    found = read(tmp_path / "study/results/gaze/a.avi.csv")
+    assert [row["box_width_px"] for row in found] == ["32.0", "32.0", "", "32.0"]
+
+
+def test_whose_face_is_whose():
+    leaning_in, beside, far_off = {0: 400, 1: 150}, {1: 150, 2: 155}, {3: 60}
+    widths = [leaning_in] * 3 + [{1: 150}] * 9 + [beside, {2: 155}, {}, far_off, {4: 140}]
+    assert participants.own_faces(widths) == {1, 4}
 
 
 def written(path, found, columns):
@@ -207,6 +246,17 @@ def test_the_figures_of_a_known_recording(tmp_path, screen):
     expected = {"precision_deg": 1, "data_loss": 0.1, "blinks": 0.1, "no_face": 0, "rate_hz": 25}
     expected |= {"valid_rate_hz": 22.5, "longest_gap_s": 0.4, "duration_s": 4}
     assert {name: figures[name] for name in expected} == pytest.approx(expected, abs=0.01)
+
+
+def test_a_hole_in_the_video_is_lost_data():
+    times = np.r_[0:30, 70:100] / 10
+    valid, points = np.ones(60, bool), np.zeros((60, 2))
+    samples = quality.Samples(times, valid, 0 * valid, valid, points, points, None)
+    figures = quality.measure(samples, None)
+    assert (figures.data_loss, figures.rate_hz, figures.longest_gap_s) == pytest.approx((0.4, 6, 4))
+    trace = charts.trace(samples, charts.Axes.of(samples, False, None))
+    assert re.search(r'class="smooth" d="([^"]*)"', trace)[1].count("M") == 2
+    assert re.search(r'class="lost" d="M216 \d+H456"', trace)
 
 
 def test_charts_show_where_the_gaze_was_and_stay_small():

@@ -29,7 +29,7 @@ _LIMITS = {
     for name, text, most in [
         ("accuracy_deg", "that is less accurate (default: 3)", None),
         ("precision_deg", "that is less precise (default: 2)", None),
-        ("data_loss", "that loses a larger share of its frames (default: 0.2)", 1),
+        ("data_loss", "that loses a larger share of its data (default: 0.2)", 1),
         ("rate_hz", "with fewer frames a second (default: 12)", None),
     ]
 }

@@ -14,6 +14,7 @@ from etils import epath
 from ruda_jax.data import Dataset
 from ruda_jax.faces.normalisation import to_vector
 from ruda_jax.io import files
+from ruda_jax.io.frames import Frame
 from ruda_jax.io.tables import as_text
 from ruda_jax.models import Model
 from ruda_jax.prediction.blinks import are_shut
@@ -50,10 +51,13 @@ def media_columns(predictor: Predictor) -> list[str]:
 
 def media_rows(prediction: Prediction) -> list[Row]:
     """A row for each face, or one that is empty from `face` on. A blink's has no gaze."""
-    frame = prediction.frame
-    place = {"source": as_text(frame.source), "frame": str(frame.index)}
-    place |= _cells(["time_s"], [frame.time], 3)
+    place = frame_cells(prediction.frame)
     return [place | _face_cells(gaze) for gaze in prediction.gazes] or [place]
+
+
+def frame_cells(frame: Frame) -> Row:
+    place = {"source": as_text(frame.source), "frame": str(frame.index)}
+    return place | _cells(["time_s"], [frame.time], 3)
 
 
 def _face_cells(gaze: Gaze) -> Row:

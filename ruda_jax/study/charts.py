@@ -55,6 +55,7 @@ def trace(samples: Samples, axes: Axes) -> str:
     """Each coordinate over time, raw and smoothed, and under them a strip of what was lost."""
     start, span = samples.times.min(), np.ptp(samples.times) or 1
     x = _LEFT + _WIDTH * (samples.times - start) / span
+    holes = np.flatnonzero(samples.holes) + 1  # The first sample after each.
     parts = []
     for axis, name in enumerate(axes.names):
         top = _TOP + axis * (_PANEL + _GAP)
@@ -63,15 +64,18 @@ def trace(samples: Samples, axes: Axes) -> str:
         )
         for kind, points in ("raw", samples.raw), ("smooth", samples.smooth):
             down = axes.shares(points)[:, axis].clip(0, 1)
-            parts.append(f'<path class="{kind}" d="{_line(x, top + _PANEL * down)}"/>')
+            lines = map(_line, np.split(x, holes), np.split(top + _PANEL * down, holes))
+            parts.append(f'<path class="{kind}" d="{" ".join(lines)}"/>')
         parts += [
             _text(_LEFT, top - 4, f"{name} ({axes.unit.strip()})", "start"),
             _text(_LEFT - 5, top + 8, f"{axes.start[axis]:z.0f}", "end"),
             _text(_LEFT - 5, top + _PANEL, f"{axes.stop[axis]:z.0f}", "end"),
         ]
     strip = _TOP + 2 * _PANEL + _GAP + 5
-    for kind, lost in ("lost", ~samples.valid), ("blink", samples.blink == 1):
-        parts.append(f'<path class="{kind}" d="{_marks(x, lost, strip + 4)}"/>')
+    lost = _marks(x, ~samples.valid, strip + 4)
+    lost += "".join(f"M{x[i - 1]:.0f} {strip + 4}H{x[i]:.0f}" for i in holes)
+    for kind, marks in ("lost", lost), ("blink", _marks(x, samples.blink == 1, strip + 4)):
+        parts.append(f'<path class="{kind}" d="{marks}"/>')
     steps = 10 ** np.floor(np.log10(span / 8)) * np.array([1, 2, 5, 10])
     step = steps[span / steps <= 8.001][0]
     for time in np.arange(np.ceil(start / step), (start + span) / step + 1e-6) * step:

@@ -3,16 +3,16 @@
 import collections
 import dataclasses
 import pathlib
-from collections.abc import Iterable, Iterator
+import statistics
+from collections.abc import Sequence
 
 from ruda_jax.errors import UserError
 from ruda_jax.io import files, video
+from ruda_jax.io.media import Recording
 from ruda_jax.io.video import Video
-from ruda_jax.prediction import Gaze, Prediction
 
-RECORD = "study.json"  # Marks a folder of results, which may lie inside the study.
-_FAVOUR = 1.25  # Another face must be this much wider to take the participant's place.
-_BYSTANDER = 0.6  # Of the participant's width. A narrower face does not, even while they are away.
+RECORD, MARK = "study.json", "study_format"  # Of a folder of results, which may lie in the study.
+_BYSTANDER = 0.6  # Of the participant's usual width.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Participant:
     Attributes:
       path: their folder, or that video.
       recordings: named by their paths in the study.
-      calibration: the files that their screen is fitted from; none if they have no calibration.
+      calibration: the files that their screen is fitted from, if any; the video first.
     """
 
     name: str
@@ -30,23 +30,36 @@ class Participant:
     recordings: list[Video]
     calibration: list[pathlib.Path]
 
+    @property
+    def videos(self) -> list[Recording]:
+        """With the calibration's."""
+        dots = [Video(path, path.name) for path in self.calibration if _is_dots_video(path)]
+        return list({each.path: each for each in dots + self.recordings}.values())
+
 
 def find(study: pathlib.Path) -> list[Participant]:
-    """Each folder is a person, unless `study` is itself one that `ruda record` wrote."""
+    """Each folder in `study` is a person, and so is any other that `ruda record` wrote.
+
+    A calibration in `study` itself holds only for the videos beside it.
+    """
     if not study.is_dir():
         raise UserError(f"--input={study} is not a folder. Give one with a folder for each person.")
     found = files.walk(study)
-    results = {path.parent for path in found if path.name == RECORD} - {study}
+    results = {path.parent for path in found if _is_record(path)} - {study}
+    recorded = {path.parent for path in found if _is_dots_video(path)}
+    recorded &= {path.parent for path in found if path.name == "points.csv"}
     owned = collections.defaultdict(list)
     for path in found:
         if results.isdisjoint(path.parents):
-            owned[study / path.relative_to(study).parts[0]].append(path)
-    if study / "points.csv" in owned and any(map(_is_dots_video, owned)):
-        owned = collections.defaultdict(list, {study: [p for each in owned.values() for p in each]})
+            top = study / path.relative_to(study).parts[0]
+            folders = (each for each in path.parents if each != study or path == top)
+            owned[next(filter(recorded.__contains__, folders), top)].append(path)
     people = [_participant(study, path, own) for path, own in owned.items()]
     if not any(person.recordings for person in people):
         raise UserError(f"{study} holds no videos, such as .mp4 or .webm files. Check --input.")
-    return [person for person in people if person.recordings or person.path.is_dir()]
+    # A folder without videos is kept, to be reported, unless it only groups other people's.
+    groups = {folder for person in people for folder in person.path.parents}
+    return [p for p in people if p.recordings or (p.path.is_dir() and p.path not in groups)]
 
 
 def _participant(study: pathlib.Path, path: pathlib.Path, own: list[pathlib.Path]) -> Participant:
@@ -55,37 +68,31 @@ def _participant(study: pathlib.Path, path: pathlib.Path, own: list[pathlib.Path
     videos = [file for file in own if video.SUFFIX.match(file.suffix) and file not in dots]
     recordings = [Video(file, file.relative_to(study).as_posix()) for file in videos or dots]
     calibration = dots + tables if dots or path / "points.csv" in tables else []
-    name = study.resolve().name if path == study else path.name
+    name = study.resolve().name if path == study else path.relative_to(study).as_posix()
     return Participant(name, path, recordings, calibration)
+
+
+def _is_record(path: pathlib.Path) -> bool:
+    return path.name == RECORD and path.is_file() and MARK.encode() in path.read_bytes()
 
 
 def _is_dots_video(path: pathlib.Path) -> bool:
     return path.stem == "calibration" and bool(video.SUFFIX.match(path.suffix))
 
 
-class Follower:
-    """Keeps one face in each frame: the largest, with a liking for the one that it had.
+def own_faces(widths: Sequence[dict[int, float]]) -> set[int]:
+    """The participant's ids, given the width of each id's face in each frame.
 
-    Attributes:
-      frames, faces, crowded: how many frames it saw, and how many had that face, and another.
+    Theirs is the face that is most often the largest. It gets a new id when it has been away, so
+    any other is theirs too, unless it is seen beside them or stays far off.
     """
-
-    def __init__(self) -> None:
-        self.frames = self.faces = self.crowded = 0
-        self._id, self._width = -1, 0.0
-
-    def follow(self, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
-        for prediction in predictions:
-            chosen = sorted(prediction.gazes, key=self._claim)[-1:]
-            if chosen and (face := chosen[0].face):
-                if face.id == self._id or face.detection.size[0] > _BYSTANDER * self._width:
-                    self._id, self._width = face.id, face.detection.size[0]
-                else:
-                    chosen = []
-            self.frames += 1
-            self.faces += len(chosen)
-            self.crowded += len(prediction.gazes) > len(chosen)
-            yield dataclasses.replace(prediction, gazes=chosen)
-
-    def _claim(self, gaze: Gaze) -> float:
-        return gaze.face.detection.size[0] * (_FAVOUR if gaze.face.id == self._id else 1)
+    largest = [max(faces.items(), key=lambda face: face[1]) for faces in widths if faces]
+    if not largest:
+        return set()
+    least = _BYSTANDER * statistics.median(width for _, width in largest)
+    own: set[int] = set()
+    for face, _ in collections.Counter(face for face, _ in largest).most_common():
+        frames = [faces for faces in widths if face in faces]
+        if any(faces[face] > least for faces in frames) and all(map(own.isdisjoint, frames)):
+            own.add(face)
+    return own

@@ -12,6 +12,7 @@ from ruda_jax.faces.normalisation import to_vector
 from ruda_jax.faces.screen import Screen
 
 _WINDOW_S, _FEWEST_STEPS = 0.2, 3  # For precision. Most windows this short hold no saccade.
+_HOLE_S, _HOLE_STEPS = 0.5, 3  # A step between frames that is longer than both is a hole.
 
 
 class Samples(NamedTuple):
@@ -33,15 +34,21 @@ class Samples(NamedTuple):
     smooth: np.ndarray
     origin: np.ndarray
 
+    @property
+    def holes(self) -> np.ndarray:
+        """`[N - 1]`, whether the camera stalled after each frame."""
+        steps = np.diff(self.times)
+        return steps > max(_HOLE_S, _HOLE_STEPS * np.median(steps) if len(steps) else 0)
+
 
 @dataclasses.dataclass(frozen=True)
 class Quality:
-    """NaN stands for what could not be measured. Shares are of all frames, from 0 to 1.
+    """NaN stands for what could not be measured. Shares are of the duration, from 0 to 1.
 
     Attributes:
       accuracy_deg, accuracy_px: the calibration's mean miss of a dot, over that dot's frames.
       precision_deg, smooth_precision_deg: the RMS step between samples, in the median window.
-      data_loss: the share that is not valid, of which `no_face` and `blinks` are parts.
+      data_loss: the share without a valid sample: `no_face`, `blinks`, and holes in the video.
       off_screen: the share of the valid points that lie beyond the screen's edges.
       rate_hz, valid_rate_hz: frames, and valid ones, a second by their own timestamps.
       longest_gap_s: without a valid sample.
@@ -102,7 +109,9 @@ def read(path: pathlib.Path, on_screen: bool) -> Samples:
 def measure(samples: Samples, screen: Screen | None) -> Quality:
     """All but the accuracy, which only a calibration can tell."""
     times, valid = samples.times, samples.valid
-    period = np.ptp(times) / (len(times) - 1) if np.ptp(times) else math.nan
+    period = np.diff(times)[~samples.holes].mean() if np.ptp(times) else math.nan
+    duration = np.ptp(times) + period
+    due = round(duration / period) if period > 0 else len(times)  # Frames, with those of holes.
     raw, smooth = (_steps(x, samples, screen) for x in (samples.raw, samples.smooth))
     off_screen = math.nan
     if screen and screen.size_px and valid.any():
@@ -112,20 +121,20 @@ def measure(samples: Samples, screen: Screen | None) -> Quality:
     return Quality(
         precision_deg=_precision(raw, period),
         smooth_precision_deg=_precision(smooth, period),
-        data_loss=1 - valid.mean(),
-        no_face=1 - samples.has_face.mean(),
-        blinks=np.mean(samples.blink == 1) if np.isfinite(samples.blink).any() else math.nan,
+        data_loss=1 - valid.sum() / due,
+        no_face=np.sum(~samples.has_face) / due,
+        blinks=np.sum(samples.blink == 1) / due if np.isfinite(samples.blink).any() else math.nan,
         off_screen=off_screen,
-        rate_hz=1 / period,
-        valid_rate_hz=valid.mean() / period,
+        rate_hz=len(times) / duration,
+        valid_rate_hz=valid.sum() / duration,
         longest_gap_s=np.diff(seen).max() - period,
-        duration_s=len(times) * period,
+        duration_s=duration,
     )
 
 
 def _steps(points: np.ndarray, samples: Samples, screen: Screen | None) -> np.ndarray:
     """Degrees from each valid sample to the next frame's, where that is valid too."""
-    both = samples.valid[1:] & samples.valid[:-1]
+    both = samples.valid[1:] & samples.valid[:-1] & ~samples.holes
     these, following = points[:-1][both], points[1:][both]
     if screen:
         return screen.degrees(samples.origin[1:][both], these, following)

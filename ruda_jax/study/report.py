@@ -59,12 +59,16 @@ class Result:
 
 @dataclasses.dataclass
 class Person:
-    """`accuracy` and `flags` hold for all their recordings. `notes` are not faults."""
+    """`accuracy` and `flags` hold for all their recordings. `notes` are not faults.
+
+    `shape` is their calibration video's width over its height.
+    """
 
     name: str
     results: list[Result] = dataclasses.field(default_factory=list)
     accuracy: dict[str, float] = dataclasses.field(default_factory=dict)
     accuracy_on: str = ""
+    shape: float = math.nan
     flags: dict[str, str] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
 

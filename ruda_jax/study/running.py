@@ -26,7 +26,7 @@ from ruda_jax.io.video import Video
 from ruda_jax.models import Model, storage
 from ruda_jax.prediction import Predictor, annotation, table
 from ruda_jax.study import charts, participants, quality, report
-from ruda_jax.study.participants import Follower, Participant
+from ruda_jax.study.participants import Participant
 from ruda_jax.study.quality import Limits
 from ruda_jax.study.report import Person, Result
 
@@ -34,7 +34,7 @@ _logger = logging.getLogger(__name__)
 REPORT, SUMMARY = "report.html", "summary.csv"
 _FOLDERS = _GAZE, _CALIBRATIONS, _MODELS, _ANNOTATED = "gaze", "calibrations", "models", "annotated"
 _CROWDED = 0.1  # Of the frames.
-_NO_FACE = "no face was found in any frame"
+_NOBODY = -1  # As a face's id.
 
 
 def run(
@@ -60,7 +60,8 @@ def run(
     everyone, finder = participants.find(study), predictor.finder
     detector = getattr(finder.detector, "path", None)
     record = {
-        "study_format": 1,
+        participants.MARK: 1,
+        "study": study.resolve().name,  # Another's recordings may have the same names.
         "version": ruda_jax.__version__,
         "model": layout.digest(storage.fingerprint(predictor.model), repr(predictor.model)),
         "detector": detector and _stamp([detector]),
@@ -79,6 +80,7 @@ def run(
                 for draft in list((output / folder).rglob(".partial-*")):  # Of a killed run.
                     draft.unlink()
             people = [work.person(participant) for participant in everyone]
+            _name_leftovers(output / _GAZE, everyone)
             _write(output / SUMMARY, report.summary(people))
             _write(output / REPORT, report.page(study.resolve().name, people, limits))
     except folders.InUse:
@@ -86,6 +88,13 @@ def run(
     except Interrupted as stop:
         raise Interrupted(stop.received, "The same command skips what is finished.") from None
     return people
+
+
+def _name_leftovers(folder: pathlib.Path, everyone: Sequence[Participant]) -> None:
+    """They are not removed, since their videos may be gone for good."""
+    wanted = {folder / f"{video.name}.csv" for each in everyone for video in each.recordings}
+    for path in sorted(set(folder.rglob("*.csv")) - wanted):
+        _logger.warning("%s is of no recording now in the study, and is not in the report.", path)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,7 +143,7 @@ class _Work:
             _logger.info("Adapting to %s.", participant.name)
             config = copy.deepcopy(config)
             config.target, count = str(faces), 2 * config.adapt.images
-            cut = participant.path, faces, count, start.crop, start.network.image_size
+            cut = participant.videos, faces, count, start.crop, start.network.image_size
             try:
                 write_spread(*cut, detector=finder.detector, camera=finder.camera)
                 training.adapt(config, workdir, start, comparisons.find(config.adapt.method))
@@ -153,13 +162,15 @@ class _Work:
             fitted = prediction.calibrate(predictor, participant.path)
             prediction.save_screen(fitted, predictor, path)
             figures = (fitted.validation or fitted.left_out).figures
-            return figures | {"validated": bool(fitted.validation), "sized": fitted.true_degrees}
+            figures |= {"validated": bool(fitted.validation), "sized": fitted.true_degrees}
+            return figures | {"shape": _shape(Video(participant.calibration[0], ""))}
 
         made = self._once([path], model + _stamp(participant.calibration), fit)
         predictor.screen = prediction.load_screen(path, predictor)
         person.accuracy = {name: made[name] for name in ("accuracy_deg", "accuracy_px")}
         person.accuracy_on = "validation dots" if made["validated"] else "dots left out of the fit"
         person.notes += made["warnings"]
+        person.shape = made["shape"]
         if not made["sized"]:
             person.notes.append("the screen's size was not given, so degrees may be too low")
         return _stamp([path])
@@ -187,6 +198,8 @@ class _Work:
             flags["file"] = self._relative("; ".join(made["warnings"]), video)
         if made["crowded"] > _CROWDED:
             flags["faces"] = f"another face in {made['crowded']:.0%} of the frames"
+        if screen and abs(made["shape"] / person.shape - 1) > 0.02:
+            flags["shape"] = "not the shape of the calibration video: its points may be off"
         axes = charts.Axes.of(samples, bool(screen), screen.size_px if screen else None)
         pictures = charts.trace(samples, axes), charts.heatmap(samples, axes)
         return Result(video.name, figures, flags, pictures)
@@ -233,20 +246,31 @@ class _Work:
 def _predict(
     predictor: Predictor, video: Video, path: pathlib.Path, drawn: pathlib.Path | None
 ) -> dict[str, Any]:
-    """Writes a row for each frame, unless no frame has a face."""
-    follower, columns = Follower(), table.media_columns(predictor)
-    predictions = follower.follow(predictor.frames(video.frames()))
+    """Writes the participant's row for each frame, unless no frame has a face."""
+    columns, predictions = table.media_columns(predictor), predictor.frames(video.frames())
     if drawn:
         predictions = annotation.saving(predictions, [video], {video.name: drawn}, predictor.screen)
     bar = tqdm.tqdm(predictions, None, video.length, leave=False, unit=" frames", disable=None)
-    with contextlib.closing(predictions), files.atomic(path) as new, new.open("wb") as file:  # type: ignore[type-var]
-        file.write(table.header(columns))
+    # Only the whole video tells whose face is whose. Until then, each frame has a line for each.
+    widths, lines = [], []
+    with contextlib.closing(predictions):  # type: ignore[type-var]
         for each in bar:
-            file.write(table.encode([{"valid": "0"} | table.media_rows(each)[0]], columns))
-    if not follower.faces:
-        path.unlink()
-        return {"failure": _NO_FACE}
-    return {"failure": None, "crowded": follower.crowded / follower.frames}
+            widths.append({gaze.face.id: gaze.face.detection.size[0] for gaze in each.gazes})
+            rows = dict(zip(widths[-1], table.media_rows(each), strict=False))
+            rows[_NOBODY] = table.frame_cells(each.frame) | {"valid": "0"}
+            lines.append({face: table.encode([row], columns) for face, row in rows.items()})
+    if not (own := participants.own_faces(widths)):
+        return {"failure": "no face was found in any frame"}
+    kept = (line[min(own.intersection(line), default=_NOBODY)] for line in lines)
+    _write(path, table.header(columns) + b"".join(kept))
+    crowded = sum(not own.issuperset(faces) for faces in widths) / len(widths)
+    return {"failure": None, "crowded": crowded, "shape": _shape(video)}
+
+
+def _shape(video: Video) -> float:
+    """Width over height. A webcam changes that by cropping, which a calibration cannot follow."""
+    (frame,) = video.frames([0])
+    return frame.image.shape[1] / frame.image.shape[0]
 
 
 def _stamp(paths: Sequence[pathlib.Path]) -> str:
