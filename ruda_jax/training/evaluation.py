@@ -99,9 +99,11 @@ def compare(first: np.ndarray, second: np.ndarray, subjects: Sequence[str]) -> D
     if not groups.any():
         groups, over = np.arange(len(gaps)) * min(_STRETCHES, len(gaps)) // len(gaps), "stretches"
     mean, interval = float(gaps.mean()), None
-    if freedom := groups.max():
-        without = (gaps.sum() - np.bincount(groups, gaps)) / (len(gaps) - np.bincount(groups))
-        reach = float(special.stdtrit(freedom, 0.975) * np.sqrt(freedom * without.var()))
+    if len(counts := np.bincount(groups)) > 1:
+        without = (gaps.sum() - np.bincount(groups, gaps)) / (len(gaps) - counts)
+        # Kish's effective number of groups: a few with most of the faces decide the mean.
+        freedom = max(len(gaps) ** 2 / np.sum(counts**2) - 1, 1)
+        reach = float(special.stdtrit(freedom, 0.975) * np.sqrt((len(counts) - 1) * without.var()))
         interval = mean - reach, mean + reach
     return Difference(mean, interval, over, better)
 
