@@ -18,7 +18,7 @@ def source(input: pathlib.Path, *, size: int | None = None, crop: str = "unknown
         raise UserError(f"{input} is not a folder of pictures, such as .jpg or .png files.")
     names = [path.relative_to(input) for path in paths]
     faces = [
-        listed.Face(input.absolute(), name.as_posix(), name.parent.name or "unknown", None)
+        listed.Face(input.absolute(), name.as_posix(), "/".join(name.parts[:-1]) or "unknown", None)
         for name in names
     ]
     units = listed.units({DEFAULT_SPLIT: faces})

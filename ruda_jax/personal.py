@@ -104,7 +104,7 @@ def mix(
 
     With many places the best route takes all. A few cannot tell which that is, so the `odds` that
     the routes had beforehand still matter, and a mixture errs less than a pick. The first route is
-    the baseline, which takes all if the mixture is behind it.
+    the baseline, whose share grows until the mixture is not behind it.
 
     Args:
       answers: `[N, routes, 2]`, from `left_out`. A route with any NaN gets no share.
@@ -115,10 +115,11 @@ def mix(
     shares = odds * (known.min() / known) ** count
     shares[shares < _LEAST_SHARE * shares.sum()] = 0
     shares /= shares.sum()
-    mixed = shares[shares > 0] @ answers[:, shares > 0]
-    if error(mixed) > errors[0]:
-        return Mixture(np.eye(len(errors))[0], errors, answers[:, 0])
-    return Mixture(shares, errors, mixed)
+    for blend in np.linspace(shares, np.eye(len(shares))[0], 11):
+        mixed = blend[blend > 0] @ answers[:, blend > 0]
+        if error(mixed) <= errors[0]:
+            break
+    return Mixture(blend, errors, mixed)
 
 
 def _tied(values: np.ndarray, tie: float) -> np.ndarray:

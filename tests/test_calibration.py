@@ -89,13 +89,33 @@ def test_a_folder_gives_a_fit_that_allows_for_latency_and_beats_the_plain_map(fo
     assert moved.validation.accuracy_px > 300
 
 
-def test_a_log_may_have_onsets_in_milliseconds_on_another_clock(video, tmp_path):
+@pytest.mark.parametrize("onset", ["onset_ms", "Time (ms)"])
+def test_a_log_may_have_onsets_in_milliseconds_on_another_clock(video, tmp_path, onset):
     rows = [f"{1000 * (70 + i)}\t1000\t{x}\t{y}" for i, (x, y) in enumerate(DOTS)]
-    (log := tmp_path / "events.tsv").write_text("\n".join(["onset_ms\tduration_ms\tx\ty", *rows]))
+    (log := tmp_path / "events.tsv").write_text("\n".join([f"{onset}\tduration_ms\tx\ty", *rows]))
     predictor = Predictor(Reader(), BrightSquares())
     assert calibrate(predictor, video, log, video_start=70).error_px < 20
     with pytest.raises(UserError, match=r"line 2: calibration\.avi ends before.*--video_start"):
         calibrate(predictor, video, log)
+    with pytest.raises(UserError, match="line 2 is over before the video begins"):
+        calibrate(predictor, video, log, video_start=72)
+
+
+def test_a_seeming_blink_is_fitted_only_if_too_few_points_are_left(video, tmp_path, caplog):
+    class Drooping(Reader):
+        """Takes the bottom of the screen for a blink."""
+
+        def read(self, images, batch_size=None):
+            reading = super().read(images)
+            reading.cues.eye_opening[reading.gaze[:, 1] < -0.1] = 0.1
+            return reading
+
+    for dots, fitted in (range(9), 6), ((0, 1, 3, 4, 8), 5):
+        rows = ["{},{},{}".format(10 * i + 9, *DOTS[i]) for i in dots]
+        (points := tmp_path / "points.csv").write_text("\n".join(["frame,x,y", *rows]))
+        fit = calibrate(Predictor(Drooping(), BrightSquares()), video, points)
+        assert len(fit.left_out.pixels) == fitted
+        assert ("line 3: the eyes seem shut" in caplog.text) == (fitted == 5)
 
 
 @pytest.mark.parametrize(

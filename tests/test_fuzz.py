@@ -14,6 +14,7 @@ import shutil
 import signal
 import time
 
+import numpy as np
 import psutil
 import pytest
 import tiny
@@ -22,8 +23,10 @@ from ruda_jax import data, models
 from ruda_jax.data_prep import gazehub, own_csv
 from ruda_jax.errors import UserError
 from ruda_jax.faces.camera_files import read_camera
+from ruda_jax.faces.screen import Looks
 from ruda_jax.io import files
-from ruda_jax.prediction import load_screen
+from ruda_jax.io.video import Video
+from ruda_jax.prediction import calibration, load_screen, points
 from ruda_jax.runtime import workdir
 from ruda_jax.training import selection
 
@@ -50,6 +53,16 @@ OPENCV = """<?xml version="1.0"?>
 <data>0.1 -0.2 0 0 0</data></distortion_coefficients></opencv_storage>
 """
 CAMERA = {"camera_matrix": [[600, 0, 320], [0, 600, 240], [0, 0, 1]], "D": [0.1, 0, 0, 0, 0]}
+POINTS = """start,end,duration,frame,x,y,role,source
+0.5,2.5,,,100,80,calibration,a.mp4
+2.5,,2,,960.5,80,validation,
+5,5,,,100,540,moving,
+5.1,5.1,,,110,545,moving,
+,,,200,1820,1000,,
+"""
+SIZE = {"width_px": 1920, "height_px": 1080, "width_mm": 531, "height_mm": 299}
+FITTED = json.loads((V1 / "screen.json").read_text()) | {"format_version": 3, "size_px": [16, 9]}
+FITTED["screen"] |= {"scene_share": 0.5, "map": [[1, 2], [3, 4], [5, 6], [7, 8]]}
 
 
 def read_dataset(file):
@@ -73,6 +86,21 @@ def read_a_camera(file):
     return read_camera(file).at_size(640, 480)
 
 
+def read_points(file):
+    for dots in points.read_dots(file, [Video(file.with_name("a.mp4"), "a.mp4")]).values():
+        assert all(np.isfinite(dot.at(np.array([dot.settled]))).all() for dot in dots)
+
+
+def read_size(file):
+    return calibration._pixel_mm(*calibration._stated_size(file))
+
+
+def read_screen(file):
+    screen = load_screen(file)
+    features = np.ones(len(screen.map) - 3)
+    return screen.locate(Looks(np.array([0, 0, 600]), np.eye(3), np.zeros(2), features))
+
+
 # The file's name: its text or the folder that has it, and its reader.
 PARSERS = {
     "faces.csv": (TABLE, lambda file: own_csv.source(file, size=32)),
@@ -80,7 +108,10 @@ PARSERS = {
     "camera.yaml": (ROS, read_a_camera),
     "camera.xml": (OPENCV, read_a_camera),
     "camera.json": (json.dumps(CAMERA), read_a_camera),
-    "screen.json": ((V1 / "screen.json").read_text(), load_screen),
+    "screen.json": ((V1 / "screen.json").read_text(), read_screen),
+    "fitted.json": (json.dumps(FITTED), read_screen),
+    "size.json": (json.dumps(SIZE), read_size),
+    "points.csv": (POINTS, read_points),
     "ruda_dataset.json": (tiny.FACES, read_dataset),
     "train.offsets.npy": (tiny.FACES, read_dataset),
     "train.labels.npy": (tiny.FACES, read_dataset),

@@ -46,6 +46,7 @@ def test_a_mixture_is_never_behind_the_baseline_and_ignores_a_route_that_fails()
         return personal.mix(answers, lambda x: np.abs(x).mean(), [1, 1, 50], 9).shares
 
     assert shares(1, 2, 1.1).tolist() == [1, 0, 0]
+    assert shares(1, 2, -1.1)[2] > 0.8  # Just behind, it gives way no further than it must.
     assert shares(1, 0.5, np.nan).tolist() == [0, 1, 0]
 
 
@@ -139,6 +140,13 @@ def test_the_interval_is_students_over_people_however_many_faces_each_has():
         scipy.stats.ttest_1samp(gaps, 0).confidence_interval()
     )
     assert (difference.over, difference.subjects_better) == ("subjects", (gaps < 0).sum())
+
+
+def test_the_interval_covers_the_truth_when_people_have_unequal_numbers_of_faces():
+    rng, subjects = np.random.default_rng(0), np.repeat(range(8), [5, 5, 10, 20, 20, 40, 50, 150])
+    gaps = rng.normal(size=(1000, 8))[:, subjects] + rng.normal(size=(1000, 300))
+    low, high = np.transpose([evaluation.compare(x, 0 * x, subjects).interval_deg for x in gaps])
+    assert 0.92 < np.mean((low < 0) & (high > 0)) < 0.98
 
 
 def test_one_subject_has_an_interval_over_stretches_and_one_face_has_none():

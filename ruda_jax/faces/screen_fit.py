@@ -89,14 +89,20 @@ class Fit:
         return self.left_out.error_px
 
 
+def count_points(pixels: ArrayLike) -> int:
+    """Near ones count as one."""
+    points = np.unique(np.reshape(pixels, (-1, 2)), axis=0)
+    return len(points) and personal.places(points).max() + 1
+
+
 def check_points(pixels: ArrayLike) -> None:
     """Raises `UserError` unless these `[N, 2]` points can fix a screen."""
-    points = np.unique(np.reshape(pixels, (-1, 2)), axis=0)
-    if (count := len(points) and personal.places(points).max() + 1) < FEWEST_POINTS:
+    if (count := count_points(pixels)) < FEWEST_POINTS:
         raise UserError(
             f"calibration needs at least {FEWEST_POINTS} different screen points, and has "
             f"{count}. Use nine, in a grid over the whole screen."
         )
+    points = np.unique(np.reshape(pixels, (-1, 2)), axis=0)
     widest, narrowest = np.linalg.svd(points - points.mean(0), compute_uv=False)
     if narrowest < _THINNEST * widest:
         raise UserError("the screen points lie on one line. Spread them over the whole screen.")

@@ -1,4 +1,4 @@
-"""Fitting a screen from a recording and the points looked at, and the file that keeps it."""
+"""Fitting a screen from a recording and the points looked at."""
 
 import collections
 import dataclasses
@@ -8,14 +8,19 @@ import math
 import os
 import pathlib
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
-from etils import epath
 
 from ruda_jax.errors import UserError
-from ruda_jax.faces.screen import Looks, Screen
-from ruda_jax.faces.screen_fit import Fit, check_points, fit_screen, validate
+from ruda_jax.faces.screen import Looks
+from ruda_jax.faces.screen_fit import (
+    FEWEST_POINTS,
+    Fit,
+    check_points,
+    count_points,
+    fit_screen,
+    validate,
+)
 from ruda_jax.io import files, video
 from ruda_jax.io.media import Frame, Media, Photo, Recording, Webcam, find_media
 from ruda_jax.models import storage
@@ -23,9 +28,6 @@ from ruda_jax.prediction.points import Dot, frames_of, read_dots
 from ruda_jax.prediction.predictor import Predictor
 
 _logger = logging.getLogger(__name__)
-FORMAT_VERSION = 3
-_CROP, _LABELS, _CAMERA = "model crop", "model label form", "--camera or --field_of_view"
-_SHAPES = {"corner": (3,), "axes": (2, 3), "offset": (2,), "gain": (2,), "map": (-1, 2)}
 _LAGS_S = np.arange(-0.1, 0.41, 0.02)  # Of the filmed eye behind a moving dot's log.
 _Size = tuple[float, float]
 _Seen = list[tuple[Dot, float, Looks]]  # With the frame's time.
@@ -63,78 +65,17 @@ def calibrate(
 
     seen = _watch(predictor, table)
     if not (fitted := [each for each in seen if each[0].role != "validation"]):
-        raise UserError(
-            f"none of the frames that {points} lists shows a face with open eyes. Check --input."
-        )
+        raise UserError(f"none of the frames that {points} lists shows a face. Check --input.")
     fit = fit_screen(*_labelled(fitted), pixel_mm, predictor.model.network.mirror)
     screen = dataclasses.replace(
         fit.screen,
         loose_box=predictor.finder.loose_box,
         size_px=screen_px,
-        model=_setting(predictor)["--model"] if len(fit.screen.map) > 3 else None,
+        model=storage.fingerprint(predictor.model)[:16] if len(fit.screen.map) > 3 else None,
     )
     spare = [each for each in seen if each[0].role == "validation"]
     validation = validate(screen, *_labelled(spare)) if spare else None
     return dataclasses.replace(fit, screen=screen, validation=validation)
-
-
-def save_screen(fit: Fit, predictor: Predictor, path: epath.PathLike) -> None:
-    """Writes a fit, with the model and the camera that it holds for."""
-    files.refuse_existing(path)
-    description = {
-        "format_version": FORMAT_VERSION,
-        "loose_box": fit.screen.loose_box,
-        "error_deg": fit.error_deg,
-        "error_px": fit.error_px,
-        "left_out": fit.left_out.figures,
-        "validation": fit.validation.figures if fit.validation else None,
-        "true_degrees": fit.true_degrees,
-        "routes": fit.routes,
-        "fitted_with": _setting(predictor),
-        "size_px": fit.screen.size_px,
-        "screen": {
-            "scene_share": fit.screen.scene_share,
-            **{name: getattr(fit.screen, name).tolist() for name in _SHAPES},
-        },
-    }
-    files.write_json(path, description, replace=False)
-
-
-def load_screen(path: epath.PathLike, predictor: Predictor | None = None) -> Screen:
-    """Reads what `save_screen` wrote. It must be for `predictor`'s model and camera."""
-    description = files.read_json(path)
-    try:
-        newer = description["format_version"] > FORMAT_VERSION
-        # Before version 3 there was only the scene.
-        stored = {"scene_share": 1, "map": np.zeros((3, 2)), **description["screen"]}
-        fitted_with, size = dict(description["fitted_with"]), description.get("size_px")
-        arrays = {k: np.reshape(stored[k], n).astype(float) for k, n in _SHAPES.items()}
-        screen = Screen(
-            **arrays,
-            loose_box=bool(description.get("loose_box", True)),  # Version 1 knew no other.
-            scene_share=float(stored["scene_share"]),
-            size_px=(float(size[0]), float(size[1])) if size else None,
-            model=fitted_with["--model"] if len(arrays["map"]) > 3 else None,
-        )
-    except (LookupError, TypeError, ValueError, OverflowError):
-        raise UserError(f"{path} is not a file that `ruda calibrate` wrote.") from None
-    if newer:
-        raise UserError(f"{path} was written by a newer ruda_jax. Upgrade to open it.")
-    if predictor is None:
-        return screen
-    setting = _setting(predictor)
-    if description["format_version"] == 1:
-        # It did not record the crop, never unscaled, and overlooked some cameras' sizes.
-        fitted_with = {_CROP: setting[_CROP], _LABELS: "rotated", **fitted_with}
-        if fitted_with.get(_CAMERA) == setting[_CAMERA][:-2]:
-            fitted_with[_CAMERA] = setting[_CAMERA]
-    for name, value in setting.items():
-        if fitted_with.get(name) != value:
-            raise UserError(
-                f"{path} was fitted with another {name}. Give the one that `ruda calibrate` had, "
-                "or calibrate again."
-            )
-    return screen
 
 
 def refuse_several_people(recordings: Sequence[Recording]) -> None:
@@ -149,15 +90,6 @@ def refuse_several_people(recordings: Sequence[Recording]) -> None:
             f"--screen holds for one person, and {first} and {second} of --input may show two. "
             "Give each their own calibration with `ruda study`, or pass --one_person."
         )
-
-
-def _setting(predictor: Predictor) -> dict[str, Any]:
-    return {
-        "--model": storage.fingerprint(predictor.model)[:16],
-        _CROP: dataclasses.asdict(predictor.finder.crop),
-        _LABELS: predictor.model.labels,
-        _CAMERA: predictor.finder.camera.describe(),
-    }
 
 
 def _calibration_video(folder: pathlib.Path) -> pathlib.Path:
@@ -186,7 +118,10 @@ def _stated_size(path: pathlib.Path) -> list[_Size | None]:
 
 def _pixel_mm(px: _Size | None, mm: _Size | None) -> float | None:
     if not all(0 < side < 1e6 for side in (*(px or ()), *(mm or ()))):
-        raise UserError("the screen's width and height must be positive numbers.")
+        raise UserError(
+            "the screen's width and height must be positive numbers. Correct screen.json, "
+            "--screen_px or --screen_mm."
+        )
     if not mm:
         return None
     if not px:
@@ -195,7 +130,7 @@ def _pixel_mm(px: _Size | None, mm: _Size | None) -> float | None:
     if not (0.8 < across / down < 1.25 and max(mm) > 80):
         raise UserError(
             f"no screen has {px[0]:g}x{px[1]:g} pixels on {mm[0]:g}x{mm[1]:g} mm. Give the "
-            "picture's width and then its height, in millimetres."
+            "picture's width and then its height in millimetres, in screen.json or --screen_mm."
         )
     return math.sqrt(across * down)
 
@@ -210,11 +145,14 @@ def _watch(predictor: Predictor, table: dict[Recording, list[Dot]]) -> _Seen:
                 yield frame
 
     seen: _Seen = []
+    doubtful: _Seen = []
     for prediction in predictor.frames(frames()):
         gaze = max(prediction.gazes, key=lambda gaze: gaze.face.detection.size[0], default=None)
-        showing = waiting.popleft()
-        if gaze and not gaze.blink:
-            seen += [(dot, prediction.frame.time or 0, gaze.look) for dot in showing]
+        showing, time = waiting.popleft(), prediction.frame.time or 0
+        if gaze:
+            clear = gaze.face.eyes_in_picture and not gaze.blink
+            (seen if clear else doubtful).extend((dot, time, gaze.look) for dot in showing)
+    seen += _needed(doubtful, seen)
     used = {dot for dot, *_ in seen}
     if lost := [dot for dots in table.values() for dot in dots if dot not in used]:
         _logger.warning(
@@ -223,6 +161,22 @@ def _watch(predictor: Predictor, table: dict[Recording, list[Dot]]) -> _Seen:
             f" and {len(lost) - 1} more" if lost[1:] else "",
         )
     return seen
+
+
+def _needed(doubtful: _Seen, seen: _Seen) -> _Seen:
+    """Those that no fit can do without. In single frames, a look far down passes for a blink."""
+    rows = [row for dot in {dot for dot, *_ in seen} for row in dot.rows]
+    have = {row.pixel for row in rows if row.role != "validation"}
+    if count_points(list(have)) >= FEWEST_POINTS:
+        return []
+    needed = [x for x in doubtful if x[0].role != "validation" and x[0].rows[0].pixel not in have]
+    if needed:
+        _logger.warning(
+            "%s: the eyes seem shut or cut off. That is fitted all the same, since too few other "
+            "points are left.",
+            needed[0][0].where,
+        )
+    return needed
 
 
 def _labelled(seen: _Seen) -> tuple[Looks, np.ndarray]:

@@ -34,8 +34,8 @@ def draw(fit: Fit, path: epath.PathLike) -> None:
     figure = Figure(figsize=(6.5 * len(scores), 4.5), layout="constrained")
     panels = figure.subplots(1, len(scores), sharex=True, sharey=True, squeeze=False)[0]
     for axes, (title, score) in zip(panels, scores.items(), strict=True):
-        lines = np.stack([score.pixels, score.located]).transpose(2, 0, 1)
-        axes.plot(*lines, color="0.85", linewidth=0.5, zorder=0)
+        strokes = np.hstack([score.pixels, score.located, np.nan * score.pixels]).reshape(-1, 2)
+        axes.plot(*strokes.T, color="0.85", linewidth=0.5, zorder=0)
         axes.scatter(*score.located.T, s=8, label="gaze")
         axes.scatter(*score.pixels.T, s=30, color="black", marker="+", linewidth=1, label="point")
         axes.set(title=f"{title.capitalize()}: {score.error_px:.0f} px", aspect="equal")

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import itertools
-import math
 import pathlib
 import re
 import unicodedata
@@ -185,17 +184,21 @@ def _timed(point: Point, row: Row, headings: dict[str, str], video_start: float)
         if frame < 0 or frame % 1:
             raise UserError(f"{row.where}: frame must be a whole number, counted from 0.")
         return point._replace(frame=int(frame))
-    start = end = math.nan
-    if row.cells.get("time_s"):
+    begins = "start" if row.cells.get("start") else "time_s"
+    if row.cells.get(begins) and row.cells.get("end"):
+        start, end = seconds(begins), seconds("end")
+    elif row.cells.get(begins) and row.cells.get("duration"):
+        start, end = seconds(begins), seconds(begins) + seconds("duration")
+    elif row.cells.get("time_s"):
         start = end = seconds("time_s")
-    elif row.cells.get("start") and row.cells.get("end"):
-        start, end = seconds("start"), seconds("end")
-    elif row.cells.get("start") and row.cells.get("duration"):
-        start, end = seconds("start"), seconds("start") + seconds("duration")
-    if not end >= video_start:
+    else:
         raise UserError(
             f"{row.where} needs a frame, a time_s, or a start with an end or a duration, in "
             "seconds from the start of the video."
+        )
+    if end < video_start:
+        raise UserError(
+            f"{row.where} is over before the video begins. Remove it, or correct --video_start."
         )
     if end < start:
         raise UserError(f"{row.where} ends before it starts. Correct the times.")
