@@ -39,7 +39,7 @@ class Glasses:
         width, height = uniform(22, 28), 11 + 12 * uniform() ** 1.5
         rim = uniform(0.6, 1.6) if rng.random() < 0.5 else uniform(2, 5.5)
         bridge = relief.surface_points(depth, np.array([-3j]))[0, 2]
-        slipped = 7 * uniform() ** 3
+        slipped = 8 * uniform() ** 2
         centre = [width + uniform(7, 10), uniform(-3, 4) + 0.4 * (height - 14) + slipped]
         return cls(
             centre=np.array([*centre, min(bridge, -14) - uniform(-1, 4) - 0.7 * slipped]),
@@ -89,8 +89,8 @@ def draw_glasses(canvas: Canvas, face: Patch, glasses: Glasses, rng: np.random.G
     back = glasses.frame(canvas, *glasses.meet(camera, patch.rays, glasses.rims[0] + 1)[:2])[1]
     in_front = ramp(patch.points[2] - front[2] + 3)
 
-    # A lens scales the view about its optical centre, which lies before the pupil.
-    optical = canvas.project(np.array([[-32, 0, z], [32, 0, z]])).astype("f")
+    # A lens scales the view about its optical centre, which is often below the pupil.
+    optical = canvas.project(np.array([[-32, level - 2, z], [32, level - 2, z]])).astype("f")
     rows, columns = np.mgrid[window].astype("f")
     x, y = np.where(front[0] < 0, as_field(optical[0]), as_field(optical[1]))
     x, y = x + (columns - x) / glasses.magnification, y + (rows - y) / glasses.magnification
@@ -129,7 +129,7 @@ def draw_fringe(canvas: Canvas, depth: np.ndarray, rng: np.random.Generator) -> 
 def _reflections(x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A veil and the images of windows or screens, alike in both lenses and tinted by a coating."""
     x = x - np.sign(x) * rng.uniform(22, 34)
-    images = ramp((_blotches(x, y, rng.uniform(4, 14), rng) - rng.uniform(0.5, 2)) * 3)
+    images = ramp((_blotches(x, y, rng.uniform(4, 14), rng) - rng.uniform(0.8, 2.6)) * 3)
     strength = 0.16 * rng.uniform() ** 2 + 0.6 * rng.uniform() ** 3 * images
     return as_field(rng.uniform(0.6, 1, 3)) * strength
 

@@ -20,9 +20,12 @@ class EyeLook:
 
     Attributes:
       rim: the colour of the lids' wet edges.
+      rim_mm: how much of the lower one shows from the front.
       ring: how much darker the iris is at its edge.
       limbus: the width over which the iris fades into the sclera.
       shadow: how dark the eyeball is just under the upper lid.
+      shadow_mm: how far down that shadow reaches when the eye is at rest.
+      veil: how brightly the lower cornea mirrors the cheek and the room.
       lash_lift: how far above straight ahead the lashes of an open eye point, in radians.
       glints: `[G, 5]`: each reflected lamp's direction, angular radius and brightness.
     """
@@ -30,11 +33,14 @@ class EyeLook:
     iris: np.ndarray
     sclera: np.ndarray
     rim: np.ndarray
+    rim_mm: float
     iris_radius: float
     pupil_radius: float
     ring: float
     limbus: float
     shadow: float
+    shadow_mm: float
+    veil: float
     lash_length: float
     lash_lift: float
     lash_opacity: float
@@ -69,11 +75,12 @@ def draw_eyeball(canvas: Canvas, patch: Patch, eye: Eye, look: EyeLook) -> None:
     hit = _meet_sphere(origin, patch.rays, float(np.hypot(LIMBUS_MM, look.iris_radius)))
     colour, glint = _colour(canvas, origin, patch.rays, hit, eye.axis, look)
 
-    # Seen from above or below, a ray through the opening can land on the thickness of a lid.
+    # The opening includes the lids' wet edges, and shows more of one from above or below.
     height = hit[1] + float(eye.centre[1])
-    on_rim = 1 - canvas.between(height, upper - 0.3, lower + 0.2)
+    on_rim = 1 - canvas.between(height, upper + 0.3 * look.rim_mm, lower - look.rim_mm)
     colour += on_rim * (as_field(look.rim) - colour)
-    under_lid = np.exp(-np.maximum(height - upper, 0) / 2.2)
+    reach = look.shadow_mm * np.exp(0.12 * eye.lowered_mm).clip(0.5, 2).item()
+    under_lid = np.exp(-np.maximum(height - upper, 0) / reach)
     shade = (1 - look.shadow * under_lid) * (1 - 0.55 * ramp((along - 0.72) / 0.28) ** 2)
     colour = colour * (shade * patch.light) + glint * (1 - on_rim) * (1 - under_lid)
     patch.pixels[...] += opening * (colour - patch.pixels)
@@ -133,7 +140,8 @@ def _colour(
     iris += canvas.inside(look.pupil_radius - radius) * (0.06 - iris)
     sclera = as_field(look.sclera)
 
-    mirrored, glint = rays + 2 * cosine * normals, np.zeros_like(radius)
+    mirrored = rays + 2 * cosine * normals
+    glint = look.veil * ramp(mirrored[1] + 0.5)
     blur = (canvas.pixel_mm / _CORNEA_RADIUS_MM) ** 2  # Fainter and wider below a pixel.
     for *direction, size, brightness in look.glints.tolist():
         miss = 1 - (mirrored * as_field(unit(np.array(direction)))).sum(axis=0)

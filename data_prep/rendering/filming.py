@@ -20,6 +20,7 @@ _EYE_RANGE_DEG = np.array([[-45, -45], [45, 28]])  # The least and the most yaw 
 # How YuNet misplaces the eyes, the nose and the mouth corners of these faces.
 _LANDMARK_BIAS_MM = np.outer([0, 0, 3, -4, -4], (0, 1, 0))
 _LANDMARK_NOISE_MM = np.array([[2.3], [2.3], [3.5], [3.0], [3.0]])
+_POORLY_FRAMED = 0.15  # The share of faces on which a detector does much worse.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Shot:
 
 def draw_shot(landmarks: np.ndarray, size: int, rng: np.random.Generator) -> Shot:
     """Poses a head with these `[5, 3]` landmarks, and frames it as `FaceFinder` would."""
-    head = np.radians(rng.normal(0, (20, 11)) * rng.choice([0.6, 1, 1.4]))
+    head = np.radians(rng.normal(0, (22, 11)) * rng.choice([0.6, 1, 1.4]))
     head = head.clip(-_WIDEST_HEAD_POSE, _WIDEST_HEAD_POSE)
     rotation = orientation(*head) @ Rotation.from_euler("z", rng.normal(0, 0.1)).as_matrix()
     distance = float(np.exp(rng.uniform(np.log(_NEAREST_MM), np.log(_FARTHEST_MM))))
@@ -74,18 +75,21 @@ def _draw_framing(
     rng: np.random.Generator,
 ) -> Normalisation:
     """The virtual camera that a detector's landmarks would give, for a real focal length of 1."""
-    seen = (landmarks + rng.normal(_LANDMARK_BIAS_MM, _LANDMARK_NOISE_MM)) @ rotation.T + position
+    slip = 2.5 if rng.random() < _POORLY_FRAMED else 1
+    misplaced = landmarks + rng.normal(_LANDMARK_BIAS_MM, slip**0.5 * _LANDMARK_NOISE_MM)
+    seen = misplaced @ rotation.T + position
     pose = solve_head_pose(FIVE_POINT_FACE, seen[:, :2] / seen[:, 2:], np.eye(3))
     # Other tools scale a face by the distance between its eyes, which shrinks as the head turns.
     foreshortening = np.hypot(*rotation[:2, 0]) ** max(rng.uniform(-0.8, 1.4), 0)
-    crop = dataclasses.replace(XGAZE_CROP, width_mm=studio.WIDTH_MM * foreshortening)
+    width_mm = studio.WIDTH_MM * foreshortening * np.exp(rng.normal(0, 0.05 * slip))
+    crop = dataclasses.replace(XGAZE_CROP, width_mm=width_mm)
     return normalise(np.eye(3), *pose, size, crop)
 
 
 def _draw_gaze(rotation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A unit vector: near where the head faces, or near the camera and the screen below it."""
     while True:
-        angles = np.radians(rng.normal((0, -2), (16, 12)) * rng.choice([0.7, 1, 1.4]))
+        angles = np.radians(rng.normal((0, -2), (16, 12)) * rng.choice([0.6, 0.9, 1.4]))
         if rng.random() < 0.15:  # At a tablet, a phone or a keyboard.
             angles[1] = np.radians(rng.uniform(-50, -10))
         gaze = to_vector(angles) if rng.random() < 0.55 else rotation @ to_vector(angles)
@@ -128,5 +132,6 @@ def record(canvas: Canvas, rng: np.random.Generator) -> np.ndarray:
     side = int(rng.uniform(50, 150))
     sensor = studio.Sensor(blur_mm=rng.uniform(0.1, 1.2), noise=8 * rng.uniform() ** 2)
     small = sensor.record(cv2.resize(image, (side, side), interpolation=cv2.INTER_AREA), rng)
-    jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, int(rng.uniform(40, 95))])[1]
-    return cv2.resize(np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR)), (size, size))
+    quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.uniform(40, 95))]
+    jpeg = cv2.imencode(".jpg", small[..., ::-1], quality)[1]
+    return cv2.resize(np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR_RGB)), (size, size))

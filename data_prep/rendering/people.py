@@ -21,6 +21,10 @@ _FROM_EYE = np.hypot((np.abs(_PLACES.real) - 32) / 1.4, _PLACES.imag + 2)
 _SOCKETS = np.exp(-((_FROM_EYE / 15) ** 2))
 _BROWS = np.exp(-(((_PLACES.imag + 25) / 13) ** 2) - (_PLACES.real / 55) ** 4)
 _BRIDGE = np.exp(-((_PLACES.real / 11) ** 2) - ((_PLACES.imag - 3) / 24) ** 2)
+_OVER_EYES, _UNDER_EYES = (
+    np.exp(-(((_PLACES.imag - y) / 3.5) ** 2) - ((np.abs(_PLACES.real) - 32) / 16) ** 2)
+    for y in (-12, 11)
+)
 # A fold of the upper lid that covers the inner corner. Few of the portraits have one.
 _EPICANTHUS = np.array([2.4 + 0.9j, -0.3j, 0.6 + 0.2j, 0.3j, 0.2j, 0.6, -0.3j, -0.4j, 0, 0, 0, 0])
 _AWAY_FROM_EYES = np.clip(_FROM_EYE / 10 - 1, 0, 1)[..., None]
@@ -99,7 +103,7 @@ def draw_person(
         _lids_at_rest(eyes, expression, epicanthus, rng),
         eyeballs,
         kappa,
-        lid_gains=(rng.uniform(0.75, 1.1), rng.uniform(0.3, 0.65)),
+        lid_gains=(rng.uniform(0.6, 1.1), rng.uniform(0.3, 0.75)),
         look=_look(photograph, relative, tone, float(iris_radius), rng),
     )
 
@@ -119,8 +123,10 @@ def _head(
     # A smooth warp keeps a network from learning the proportions of a hundred faces by heart.
     knots = 1.3 * rng.standard_normal((9, 8, 2), np.float32)
     warp = cv2.resize(knots, _PLACES.shape[::-1], interpolation=cv2.INTER_CUBIC)
-    warp[..., 1] += rng.normal(2.5 * epicanthus, 1.5) * _BROWS
+    warp[..., 1] += rng.normal(2 * epicanthus - 0.5, 2.2) * _BROWS
     skin_shift = (warp - shape[..., :2]) * _AWAY_FROM_EYES
+    # Or from telling where the lids are by how far their skin is stretched.
+    skin_shift[..., 1] += rng.normal(0, 1.2) * _OVER_EYES + rng.normal(0, 1) * _UNDER_EYES
     source = _PLACES + skin_shift @ np.array([1, 1j], np.complex64)
     depth = relief.look_up(shape[..., 2].copy(), source.real, source.imag)
     # Nobody's head was quite level in their portrait, and eyes lie deeper in some than in others.
@@ -136,8 +142,8 @@ def _lids_at_rest(
     smile, raised_brows, frown, sneer = expression[:4]
     hooded = rng.random() < 0.2 + 0.5 * epicanthus
     droop = rng.normal(0.3, 0.55) + hooded * rng.uniform(0, 1.3) + 0.7 * frown - raised_brows
-    squint = rng.normal(0.1, 0.35) + 1.5 * smile + 2 * sneer + 0.5 * frown
-    fold = rng.uniform(0, 0.5) if hooded else rng.uniform(0.7, 1.3)
+    squint = rng.normal(0, 0.4) + 1.5 * smile + 2 * sneer + 0.5 * frown
+    fold = rng.uniform(0, 0.5) if hooded else rng.uniform(0.5, 1.5)
     rest = [Lids.of(eye).moved(droop + rng.normal(0, 0.2), -squint) for eye in eyes]
     caruncle = lids.CARUNCLE * max(1 - 1.3 * epicanthus, 0)
     return [
@@ -159,16 +165,19 @@ def _look(
         for size in np.exp(uniform(np.log(0.08), np.log(0.7), rng.integers(1, 4)))
     ]
     return EyeLook(
-        iris=relative.iris * uniform(0.35, 1.2),
-        sclera=(photograph.sclera + relative.sclera) / 2 * uniform(0.65, 1.3) * tone.mean() ** 0.4,
+        iris=relative.iris * uniform(0.2, 1.05),
+        sclera=(photograph.sclera + relative.sclera) / 2 * uniform(0.7, 1.45) * tone.mean() ** 0.4,
         rim=photograph.lid * tone * (1.05, 0.9, 0.92) * uniform(0.75, 1.15),
+        rim_mm=uniform(0.1, 0.9),
         iris_radius=iris_radius * uniform(0.96, 1.03),
         pupil_radius=uniform(1.1, 3),
         ring=uniform(0.1, 0.6),
         limbus=uniform(0.6, 1.4),
-        shadow=uniform(0.35, 0.85),
+        shadow=uniform(0.4, 1),
+        shadow_mm=uniform(1.2, 4),
+        veil=0.12 * uniform() ** 2,
         lash_length=uniform(4, 9),
-        lash_lift=uniform(-0.35, 0.6),
+        lash_lift=uniform(-0.5, 0.7),
         lash_opacity=uniform(0.2, 0.9),
         glints=np.array(glints),
     )

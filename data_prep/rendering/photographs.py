@@ -22,6 +22,7 @@ _FACE_OUTLINE = [*range(109, 115), *range(125, 145)]
 _NOSE_AND_MOUTH = [[54, 60], [87, 87], [93, 93]]
 _CHEEKS = [165, 166, 168, 169]
 _EYE_DISTANCE_MM = 63.0
+_GLINT_ABOVE_PUPIL_MM = 1.27  # On average, from circles fitted to the irises.
 _TEXEL_MM = 0.5
 
 
@@ -44,6 +45,10 @@ class Photograph:
     lid: np.ndarray
     iris: np.ndarray
     sclera: np.ndarray
+
+    @functools.cached_property
+    def outlines(self) -> list[lids.Lids]:
+        return [lids.Lids.of(eye) for eye in self.eyes]
 
 
 def find(folder: pathlib.Path) -> dict[str, pathlib.Path]:
@@ -77,6 +82,7 @@ def load(path: pathlib.Path, head_folder: pathlib.Path) -> Photograph:
         return np.median(texture[rows, columns], axis=0).astype(np.float32) / 255
 
     eyes = marks[_EYES]
+    eyes[:, lids.PUPIL] = [_pupil(texture, marked) for marked in eyes[:, lids.PUPIL]]
     pupils = eyes[:, lids.PUPIL, None]
     return Photograph(
         texture=np.dstack([_without_eyeballs(texture, eyes), _opacity(texture, marks)]),
@@ -98,6 +104,14 @@ def _template(path: pathlib.Path) -> np.ndarray:
         raise UserError(
             f"{path} does not list {_TEMPLATE_POINTS} points. Download it again."
         ) from None
+
+
+def _pupil(texture: np.ndarray, marked: complex) -> complex:
+    """The flash's glint tells a pupil's height better than the template: 1 mm is 5 degrees."""
+    steps = np.linspace(-1.5, 1.5, 16)
+    near = np.complex64(marked - 1j * _GLINT_ABOVE_PUPIL_MM + steps + 1j * steps[:, None])
+    light = relief.look_up(texture, near.real, near.imag).min(axis=-1) + 1.0
+    return marked + 1j * np.average(steps, weights=((light / light.max()) ** 8).sum(axis=1))
 
 
 def _mask(outline: np.ndarray) -> np.ndarray:

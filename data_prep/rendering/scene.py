@@ -6,6 +6,7 @@ from ruda_jax.data_prep.rendering import accessories, lids, relief
 from ruda_jax.data_prep.rendering.canvas import Canvas, Patch, as_field, unit
 from ruda_jax.data_prep.rendering.eyes import Eye, draw_eyeball, draw_lashes
 from ruda_jax.data_prep.rendering.people import Person
+from ruda_jax.data_prep.rendering.shading import Shading
 
 _WITH_GLASSES, _WITH_FRINGE = 0.35, 0.2
 
@@ -47,11 +48,12 @@ def _skin(
     """The `[3, h, w]` colour and `[h, w]` opacity of the head at `[3, h, w]` points."""
     photograph = person.photograph
     x, y = points[:2] + relief.look_up(person.skin_shift, *points[:2]).transpose(2, 0, 1)
-    unfolded = np.zeros_like(x)
-    for eye, photographed, window in zip(eyes, photograph.eyes, windows, strict=True):
-        outwards, downwards, hidden = lids.skin_source(
-            eye.lids, lids.Lids.of(photographed), eye.side * points[0][window], points[1][window]
-        )
+    unfolded, shading = np.zeros_like(x), Shading.random(rng)
+    brightness = shading.of_face(*points[:2])
+    for eye, photographed, window in zip(eyes, photograph.outlines, windows, strict=True):
+        places = eye.side * points[0][window], points[1][window]
+        outwards, downwards, hidden = lids.skin_source(eye.lids, photographed, *places)
+        brightness[window] += shading.of_lids(eye.lids, eye.lowered_mm, *places)
         x[window] += eye.side * outwards
         y[window] += downwards
         unfolded[window] += hidden
@@ -63,5 +65,5 @@ def _skin(
     skin = plain * ((skin + 0.01) / plain) ** rng.uniform(0.7, 1.35)
     # So do dark rings round the eyes, and make-up.
     from_ring = ((np.abs(x) - 30) / 22) ** 2 + ((y - rng.normal(-1, 4)) / rng.uniform(9, 16)) ** 2
-    skin *= 1 + (0.1 - 0.6 * rng.uniform() ** 2.5) * np.exp(-(from_ring**2))
-    return skin * as_field(person.tone), texels[3]
+    brightness += (0.25 - 0.9 * rng.uniform() ** 2.5) * np.exp(-(from_ring**2))
+    return skin * np.exp(brightness) * as_field(person.tone), texels[3]

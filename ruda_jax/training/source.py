@@ -35,7 +35,7 @@ def train(config: ConfigDict, workdir: epath.PathLike, model: Model | None = Non
     run = plan("train", config, method, start, {"source": source}, steps)
     notes: dict[str, Any] = {"max_angle_deg": 0.0} if settings.method == "supervised" else {}
     if "made_from" in source.settings:  # Their terms carry over to the weights.
-        notes["made_from"] = source.settings
+        notes["dataset"] = source.settings
 
     with claim(workdir, run.record, start, config.to_dict()) as work:
         return work.finished() or work.save(MODEL, loop.fit(run, start, work, notes))
