@@ -7,6 +7,7 @@ import json
 import runpy
 import sys
 
+import cv2
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -97,6 +98,10 @@ def test_onnx_runtime_predicts_as_jax_does(tmp_path, network):
     for count in (1, 2, 7):
         (gaze,) = session.run(["gaze"], {"faces": faces[:count]})
         np.testing.assert_allclose(np.degrees(gaze), expected[:count], atol=0.01, strict=True)
+    if network.architecture.startswith("resnet") and not network.vector:
+        reader = cv2.dnn.readNetFromONNX(np.fromfile(path, np.uint8))
+        reader.setInput(faces)
+        np.testing.assert_allclose(np.degrees(reader.forward()), expected, atol=0.01)
 
 
 @needs_extra

@@ -93,11 +93,21 @@ class _Graph:
         def name(var: Any) -> str:
             return names[var] if isinstance(var, Var) else self.constant(var.val, var.aval.dtype)
 
-        for step in jaxpr.eqns:
+        for step in _needed(jaxpr):
             results = _translate(self, step, *map(name, step.invars))
             results = [results] if isinstance(results, str) else results
             names |= dict(zip(step.outvars, results, strict=True))
         return [name(var) for var in jaxpr.outvars]
+
+
+def _needed(jaxpr: Any) -> list[JaxprEqn]:
+    """The steps that lead to an output. Runtimes would compute the others too."""
+    wanted, steps = {var for var in jaxpr.outvars if isinstance(var, Var)}, []
+    for step in reversed(jaxpr.eqns):
+        if wanted.intersection(step.outvars):
+            wanted.update(var for var in step.invars if isinstance(var, Var))
+            steps.append(step)
+    return steps[::-1]
 
 
 def _translate(graph: _Graph, step: JaxprEqn, *inputs: str) -> str | list[str]:
@@ -151,9 +161,10 @@ def _translate(graph: _Graph, step: JaxprEqn, *inputs: str) -> str | list[str]:
             ends = [n if n % _BATCH else _END for n in given["limit_indices"]]
             steps = given["strides"] or [1] * result.ndim
             return graph.slice(x, given["start_indices"], ends, range(result.ndim), steps)
-        case "rev":
-            axes = given["dimensions"]
-            return graph.slice(x, [-1] * len(axes), [-_END] * len(axes), axes, [-1] * len(axes))
+        case "rev" if all(result.shape[axis] % _BATCH for axis in given["dimensions"]):
+            for axis in given["dimensions"]:  # OpenCV 4 cannot slice backwards.
+                x = op("Gather", x, graph.constant(range(result.shape[axis])[::-1]), axis=axis)
+            return x
         case "split" | "unstack":
             axis = given["axis"]
             edges = np.cumsum([0, *given.get("sizes", [1] * shapes[0][axis])])
