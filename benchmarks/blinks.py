@@ -21,9 +21,9 @@ DOWNWARD_DEG = 20  # In the head.
 
 
 def rendered(options, closure):
-    unseen = models.load().history[1]["made_from"]["without"]
+    unseen = models.load().history[1]["dataset"]["without"]
     paths = {number: photographs.find(options.input)[number] for number in unseen}
-    seed = 200 + closure + 2 * options.choose
+    seed = 300 + closure + 2 * options.choose
     with mock.patch.object(filming, "draw_blink", lambda rng: closure):
         return [portraits.sample(paths, options.heads, i, 160, seed) for i in range(options.count)]
 
@@ -34,7 +34,7 @@ def main():
     parser.add_argument("--heads", type=pathlib.Path, required=True, help="ICT-FaceKit")
     parser.add_argument("--open_eyes", help="a prepared dataset in which nobody blinks")
     parser.add_argument("--model")
-    parser.add_argument("--count", type=int, default=1000, help="of shut faces, and of open ones")
+    parser.add_argument("--count", type=int, default=2000, help="of shut faces, and of open ones")
     parser.add_argument("--choose", action="store_true")
     options = parser.parse_args()
 

@@ -26,7 +26,7 @@ def test_it_is_small_and_its_history_says_how_it_was_made(model):
     assert shape <= dataclasses.asdict(model.network).items()
     for name, value in config.train.items():
         np.testing.assert_equal(training[name], value, name)
-    assert "London Set" in str(training["made_from"])
+    assert "London Set" in str(training["dataset"])
 
 
 def test_it_follows_the_gaze_of_drawn_faces(model):
@@ -39,7 +39,7 @@ def test_it_follows_the_gaze_of_drawn_faces(model):
 def test_real_portraits_look_into_the_lens_with_open_eyes(model, samples):
     detector = Detector(samples / "yunet" / "face_detection_yunet_2023mar.onnx")
     predictor, photos = Predictor(model, detector), sorted((samples / "photos").glob("*.jpg"))
-    assert {path.name[:3] for path in photos} == set(model.history[1]["made_from"]["without"])
+    assert {path.name[:3] for path in photos} == set(model.history[1]["dataset"]["without"])
     gazes = [predictor.image(read_photo(path))[0] for path in photos]
     assert angular_error(np.array([gaze.model_angles for gaze in gazes]), np.zeros(2)).mean() < 4
 
@@ -54,4 +54,4 @@ def test_its_error_on_real_eyes(model, samples):
     rows = [line.split() for person in lines for line in person][::11]
     predicted = model.predict([read_photo(folder / "Image" / row[0]) for row in rows])
     labels = np.loadtxt([row[1] for row in rows], delimiter=",")
-    assert angular_error(predicted, labels).mean() < 7.5
+    assert angular_error(predicted, labels).mean() < 7.2

@@ -5,7 +5,7 @@ import numpy as np
 from ruda_jax.models import Reading
 from ruda_jax.prediction.trace import Trace
 
-LIMIT, PER_DEGREE = 0.19, 0.002  # benchmarks/blinks.py compares others.
+LIMIT, PER_DEGREE = 0.2, 0.002  # benchmarks/blinks.py compares others.
 LONGEST_DIP_S = 0.35  # Two saccades and the fixation between them take longer.
 _LEAST_DIP, _DIP_OVER_NOISE = 0.07, 4
 HOLD_S = 0.5  # Lids that stay half-way for this long are not blinking.
