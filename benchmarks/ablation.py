@@ -2,8 +2,8 @@
 
     python benchmarks/ablation.py --workdir=runs/ablation [--full] [--rows default paper]
 
-Every source run makes 96,000 passes, and each seed has its own. The network is a narrow ResNet-8
-at 32 px, or with --full that of the `cpu` config. Run it again to resume.
+The network is a narrow ResNet-8 at 32 px that makes 48,000 passes, or with --full that of the
+`cpu` config. Each seed has its own. Run it again to resume.
 """
 
 import argparse
@@ -42,29 +42,21 @@ CAMERAS: dict[str, tuple[synthetic.Domain, Callable[[np.ndarray], np.ndarray]]] 
     "false colour": (STUDIO, lambda image: np.roll(image, 1, axis=-1)),
 }
 
-_SUPERVISED = {"train.method": "supervised", "train.steps": 3000}
+_TURNED = {"train.method": "rat", "train.steps": 1500}
 # Row: changes to the config. Rows that differ only in `adapt` share their source models.
 ROWS: dict[str, dict[str, Any]] = {
     "default": {},
     "paper": {},
-    "supervised": {**_SUPERVISED, "train.mirror": False, "train.degrade": 0.0},
-    "supervised, same augmentation": _SUPERVISED,
-    "train: no degradation": {"train.degrade": 0.0},
-    "train: no mirror": {"train.mirror": False},
+    "plain": {"train.mirror": False, "model.mirror": False, "train.degrade": 0.0},
     "train: no ramp": {"train.ramp": (0.0, 0.0)},
-    "train: five views within 90°": {
-        "train.views": 5,
-        "train.max_angle_deg": 90.0,
-        "train.batch_size": 16,
-        "train.steps": 1000,
-    },
+    "train: a turned view too": _TURNED,
+    "weak": {"train.steps": 300},
     "adapt: no refresh": {"adapt.refresh": 0.0},
     "adapt: no filter": {"adapt.filter": False},
-    "adapt: within 45°": {"adapt.max_angle_deg": 45.0},
-    "adapt: no mirror": {"adapt.mirror": False},
+    "adapt: no jitter": {"adapt.method": "cgda"},
+    "adapt: no guard": {"adapt.guard": False, "adapt.max_angle_deg": 0.0},
     "adapt: moving teacher": {"adapt.ema": 0.99},
-    "adapt: constant rate": {"adapt.schedule": "constant"},
-    "default in bfloat16": {"precision": "bfloat16"},
+    "adapt: 400 faces": {"adapt.images": 400, "adapt.epochs": 1},
 }
 
 
@@ -72,12 +64,13 @@ def configured(row: str, full: bool) -> ConfigDict:
     config = configs.load("cpu_paper" if row == "paper" else "cpu")
     if not full:  # Random first weights need a higher rate, and it is the same for the paper's.
         small = configs.load("small_tables")
-        config.model.update(small.model)
+        config.model.update(small.model, mirror=config.model.mirror)
         for field in "learning_rate", "schedule", "betas":
             config.train[field] = small.train[field]
     config.update(precision="float32", checkpoint_every=10**6, log_every=500)
     config.adapt.report = False
     config.update_from_flattened_dict(ROWS[row])
+    config.train.steps //= 1 if full else 2
     return config
 
 
@@ -95,7 +88,7 @@ def render(workdir: pathlib.Path, size: int) -> None:
 
 def measure(row: str, config: ConfigDict, seeds: range, workdir: pathlib.Path) -> str:
     """Trains with each seed, adapts to each camera, and returns the table's line."""
-    sources = workdir / "train" / ("default" if row.startswith("adapt") else row.split(";")[0])
+    sources = workdir / "train" / ("default" if row.startswith("adapt") else row)
     config.source = str(workdir / "source")
     models = [training.train(config, sources / str(config.seed)) for config.seed in seeds]
 

@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
     config.model.mirror = True
     config.train.method = "augmented"
     config.train.batch_size = 32
-    config.train.steps = 9000
+    config.train.epochs, config.train.steps = 30, 9000
     config.train.learning_rate = 1e-3
     config.train.max_angle_deg = 15.0
     config.train.degrade = 0.375

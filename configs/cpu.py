@@ -9,7 +9,7 @@ def get_config() -> ConfigDict:
     config = default.get_config()
     config.model.image_size = 96
     config.train.batch_size = 32
-    config.train.steps = 1500
+    config.train.steps = 3000
     config.checkpoint_every = 100
     config.log_every = 10
     return config

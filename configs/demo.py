@@ -1,4 +1,4 @@
-"""The default recipe for `ruda demo`: a narrow ResNet that two cores train in half a minute."""
+"""The paper's two phases with our refresh, for `ruda demo`: a ResNet that trains in a minute."""
 
 from ml_collections import ConfigDict
 
@@ -11,10 +11,13 @@ def get_config() -> ConfigDict:
     config.model.width = 16
     config.model.image_size = 32
     config.model.weights = "random"
+    config.model.mirror = False
+    config.train.method = "rat"
     config.train.batch_size = 32
-    config.train.steps = 1200
+    config.train.epochs, config.train.steps = 30, 1200
     config.train.learning_rate = 5e-3
     config.train.degrade = 0.0  # It would leave little of the other camera to adapt to.
+    config.adapt.method, config.adapt.loss = "cgda", "distribution"
     config.adapt.views, config.adapt.epochs = 8, 10
     config.adapt.learning_rate = 3e-4
     config.adapt.refresh = 1.0

@@ -38,13 +38,13 @@ def get_config() -> ConfigDict:
     train.ramp = (0.0, 0.0)  # The part of the run over which angles and `degrade` grow from zero.
 
     config.adapt = adapt = _phase(batch_size=10, views=20)
-    adapt.method = "cgda"
+    adapt.method = "cgda"  # Or `jitter`: a teacher on the faces as they are, and shifted views.
     adapt.images = 100  # Drawn at random from the target.
     adapt.ema = 0.99  # The teacher's momentum, alpha of Eq. 8.
     adapt.refresh = 0.0  # The target's share in the first layers' BatchNorm statistics.
     adapt.filter = False  # Build in a filter that takes out colour, if that makes the views agree.
-    # Turn faces no further than the model was trained to, and keep the starting weights if the
-    # evidence says that adapting did harm.
+    # Turn faces no further than the model was trained to, and leave out each stage that the
+    # evidence speaks against.
     adapt.guard = False
     adapt.report = True  # Gather that evidence even without the guard.
 

@@ -51,11 +51,18 @@ def occlude(
     return jnp.where(covered, colours, images)
 
 
-def scale_and_shift(key: Array, image: UInt8[Array, "S S 3"]) -> Float[Array, "S S 3"]:
-    """Zooms by up to a fifth about the centre, and moves by up to a tenth of the size."""
-    zoom, *shift = jax.random.uniform(key, (3,), minval=-1)
-    scale = jnp.full(2, 1 + 0.2 * zoom)
-    translation = len(image) * (0.1 * jnp.stack(shift) + (1 - scale) / 2)
+def jitter(key: Array, image: UInt8[Array, "S S 3"]) -> Float[Array, "S S 3"]:
+    """The face as another fit of the detector might have cut it."""
+    return scale_and_shift(key, image, zoom=0.08, shift=0.03)
+
+
+def scale_and_shift(
+    key: Array, image: UInt8[Array, "S S 3"], zoom: float = 0.2, shift: float = 0.1
+) -> Float[Array, "S S 3"]:
+    """Zooms about the centre and moves, by up to these shares of the size."""
+    draws = jax.random.uniform(key, (3,), minval=-1)
+    scale = jnp.full(2, 1 + zoom * draws[0])
+    translation = len(image) * (shift * draws[1:] + (1 - scale) / 2)
     return jax.image.scale_and_translate(
         image.astype(jnp.float32), image.shape, (0, 1), scale, translation, "linear"
     )

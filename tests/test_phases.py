@@ -73,6 +73,7 @@ def test_the_guard_undoes_a_harmful_run(adapted, tmp_path, monkeypatch):
     )
     monkeypatch.setattr("ruda_jax.training.loop.fit", lambda *_: ruined)
     config = default_recipe(adapted.parent / "target")
+    config.adapt.update(refresh=0.0, filter=False)
 
     guarded = training.adapt(config, tmp_path / "guarded", start)
     assert guarded.history[-1]["evidence"]["kept"] == "starting"

@@ -10,8 +10,6 @@ import tiny
 import ruda_jax as ruda
 from ruda_jax import configs, data, models
 from ruda_jax.adaptation import preparation
-from ruda_jax.adaptation.evidence import Behaviour, Evidence
-from ruda_jax.adaptation.guard import within_trained_angles
 from ruda_jax.augmentation import degrade
 from ruda_jax.io.resize import resize_face
 from ruda_jax.models.network import Cues
@@ -128,68 +126,25 @@ def test_a_built_in_filter_equals_filtering_the_image(saturation):
     assert miss < 1e-5 * effect
 
 
-@pytest.mark.parametrize(
-    ("scale", "fall", "noise", "taken"),
-    [
-        (1, 0.1, 0.1, True),
-        (1, 0.1, 1.0, False),  # Within the noise.
-        (0.8, 0.5, 0.1, False),  # No more than shrinking gives.
-        (2, -0.1, 0.1, False),  # A wider range earns nothing.
-        (0, 3, 0, False),
-        (0.01, 2.99, 0, False),
-    ],
-)
-def test_a_filter_must_surely_lower_the_spread(scale, fall, noise, taken):
-    gaze, spread = RNG.normal(0, 0.2, (100, 2)), np.full(100, 3.0)
-    after = Behaviour(scale * gaze, spread - fall + noise * np.resize([1, -1], 100))
-    assert (preparation.sure_gain(Behaviour(gaze, spread), after) > 0) == taken
+def test_the_jittered_student_is_taught_by_the_face_as_it_is():
+    """Moving the dot changes what a reader of dots says, so its loss is the size of the jitter."""
+    shown = []
 
+    def teacher(images, thetas, train):
+        shown.append((images, thetas))
+        return read_dots(images, thetas)
 
-@pytest.mark.parametrize(
-    ("spreads", "name"), [((3, 4, 3), None), ((5, 4, 3), "grey"), ((5, 3, 4), "half the colour")]
-)
-def test_the_best_filter_is_kept_and_recorded(spreads, name, monkeypatch):
-    start, gaze = models.load(tiny.MODEL), RNG.normal(0, 0.2, (50, 2))
-    behaviours = (Behaviour(gaze, np.full(50, spread)) for spread in spreads)
-    monkeypatch.setattr(preparation, "observe", lambda *_: next(behaviours))
-    model = preparation.prepare(start, data.open_dataset(tiny.FACES), Views(4, 10), 0.0, True)
-    assert model.history[-1] == {"action": "prepare", "refresh": 0, "filter": name}
-    expected = preparation.desaturated(start, preparation.FILTERS[name]) if name else start
-    jax.tree.map(np.testing.assert_array_equal, model.variables, expected.variables)
+    def student(images, thetas, train):
+        return read_dots(images, thetas)
 
-
-@pytest.mark.parametrize(
-    ("scale", "spread", "harm"), [(0.95, 2, None), (0.6, 1, "shrank to 60%"), (1, 4, "agree less")]
-)
-def test_evidence_of_harm(scale, spread, harm):
-    gaze = RNG.normal(0, 0.2, (50, 2))
-    before, after = Behaviour(gaze, np.full(50, 3)), Behaviour(scale * gaze, np.full(50, spread))
-    verdict = Evidence(before, after).harm()
-    assert harm in verdict if harm else verdict is None
-
-
-def test_a_large_bias_does_not_hide_a_collapse():
-    gaze = RNG.normal(0, 0.05, (50, 2))
-    evidence = Evidence(Behaviour(gaze, np.full(50, 20)), Behaviour(gaze / 2, np.ones(50)))
-    assert "shrank to 50%" in evidence.harm()
-
-
-@pytest.mark.parametrize(
-    ("history", "limit"),
-    [
-        ([{"action": "import"}], 0),
-        ([{"action": "import"}, {"action": "adapt", "max_angle_deg": 90}], 0),
-        ([{"action": "train", "max_angle_deg": 90, "consistency": "noise"}], 0),
-        ([{"action": "import"}, {"action": "train", "max_angle_deg": 40}], 40),
-        ([{"action": "train", "max_angle_deg": 180}], 90),
-    ],
-)
-def test_faces_turn_no_further_than_in_training(history, limit):
-    config, model = configs.load("paper"), models.Model(models.Network(), {}, history=history)
-    assert within_trained_angles(config, model).adapt.max_angle_deg == 90
-    config.adapt.guard = True
-    assert within_trained_angles(config, model).adapt.max_angle_deg == limit
-    assert config.adapt.max_angle_deg == 90
+    method, faces = methods.jitter(configs.load("default").adapt, 1), dots(np.tile(GAZES, (20, 1)))
+    context = Context(student, teacher, None, jax.random.key(0), 0)
+    loss = method.loss(context, {"target": {"image": faces}})
+    ((images, thetas),) = shown
+    np.testing.assert_array_equal(images[::2], faces)
+    np.testing.assert_array_equal(images[1::2], faces[:, :, ::-1])
+    # Shifts are uniform within 3% of 48 px, and 24 px are about a radian.
+    assert not thetas.any() and loss.value == pytest.approx(0.03 * 48 / 2 / 24, rel=0.25)
 
 
 def test_augmented_changes_labels_and_cues_with_the_face():

@@ -41,9 +41,9 @@ def lower_every_step():
     rivals = {f"rival {n}": m for n, m in comparisons.METHODS.items() if n != "cgda"}
     for factories, settings in (
         (methods.TRAINING, config.train),
-        (methods.ADAPTATION | rivals, config.adapt),
-        ({"default rat": methods.rat}, default.train),
-        ({"default cgda": methods.cgda}, default.adapt),
+        ({"cgda": methods.cgda} | rivals, config.adapt),
+        ({"default training": methods.supervised}, default.train),
+        ({"default adaptation": methods.jitter}, default.adapt),
     ):
         for name, factory in factories.items():
             method = factory(settings, 100)

@@ -123,13 +123,9 @@ def test_an_adaptation_is_prepared_once(tmp_path, monkeypatch):
 
     method = step.Method(loss, {"target": 2}, optax.sgd(0.1))
     monkeypatch.setattr(preparation, "refreshed", lambda model, *_: model)
-    monkeypatch.setattr(preparation, "observe", lambda model, *_: model)
     grey = preparation.desaturated(START, 0).variables["params"]["stem"]["kernel"]
-    monkeypatch.setattr(
-        preparation,
-        "sure_gain",
-        lambda _, m: (m.variables["params"]["stem"]["kernel"] == grey).all(),
-    )
+    monkeypatch.setattr(preparation, "FILTERS", {"grey": 0.0})
+    monkeypatch.setattr(preparation.guard, "against_filter", lambda _: None)
     adapt(1)
     monkeypatch.delattr(preparation, "prepare")
     model = adapt(2)

@@ -12,10 +12,27 @@ from ruda_jax.io import files
 logger = logging.getLogger(__name__)
 
 
+def verdict(stage: str, evidence: Evidence, objection: str | None, heeded: bool) -> dict[str, Any]:
+    """One stage's entry in the report."""
+    kept = not (objection and heeded)
+    return {"stage": stage, "kept": kept, "objection": objection, **evidence.figures()}
+
+
 def write_report(workdir: epath.Path, evidence: Evidence, report: dict[str, Any]) -> None:
-    """`report` has the evidence's figures, and `faces`, `unseen`, `harm` and `kept`."""
+    """`report` has the evidence's figures, and `faces`, `unseen`, `stages`, `harm` and `kept`."""
     files.write_json(workdir / "report.json", report)
     _plot(workdir / "report.png", evidence)
+    for entry in report["stages"]:
+        stage, objection = entry["stage"], entry["objection"]
+        if not entry["kept"]:
+            logger.info(f"The {stage} is left out: {objection}.")
+        elif objection:
+            logger.warning(f"The {stage} is kept, but the guard would leave it out: {objection}.")
+        else:
+            logger.info(f"The {stage} is kept.")
+    if report["kept"] == "starting":
+        logger.warning("No stage is kept, so the model has the starting weights.")
+        return
     logger.info(
         "On {faces} faces {which}, in degrees:\n"
         "  spread over views         {spread_before_deg:.2f} -> {spread_after_deg:.2f}\n"
@@ -25,10 +42,6 @@ def write_report(workdir: epath.Path, evidence: Evidence, report: dict[str, Any]
             **report,
         )
     )
-    if report["harm"]:
-        logger.warning(
-            f"Adaptation looks harmful: {report['harm']}. The {report['kept']} weights are kept."
-        )
 
 
 def _plot(path: epath.Path, evidence: Evidence) -> None:

@@ -128,6 +128,8 @@ def _prepared(
     prepared = storage.load(saved, config.precision)
     if not prepared.history[-1]["filter"]:
         return {"refreshed": prepared, "filtered": prepared}
+    if not prepared.history[-1]["refresh"]:
+        return {"refreshed": rat, "filtered": prepared}
     refreshed = statistics.refresh_statistics(rat, faces.unlabelled(), config.adapt)
     return {"refreshed": refreshed, "filtered": prepared}
 

@@ -1,5 +1,6 @@
 """The step for one of our own networks, on all devices."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -43,6 +44,8 @@ def make_step(
 
     Batches may carry padding rows beyond the method's sizes, so that they split evenly.
     """
+    if method.mirrors:
+        network = dataclasses.replace(network, mirror=False)
     apply, split = functools.partial(forward, network, backend), sharding.split(mesh)
     estimator = Estimator(apply, None, rotation, split, mesh.size)
 

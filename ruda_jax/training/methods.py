@@ -47,13 +47,21 @@ def augmented(settings: ConfigDict, steps: int) -> Method:
     return Method(loss, {"source": settings.batch_size}, adam(settings, steps))
 
 
-def cgda(settings: ConfigDict, steps: int) -> Method:
-    loss = functools.partial(objectives.cgda, views=Views.of(settings), loss=settings.loss)
-    return Method(loss, {"target": settings.batch_size}, adam(settings, steps), settings.ema)
+def cgda(settings: ConfigDict, steps: int, **views: Views) -> Method:
+    views = views or {"views": Views.of(settings)}
+    loss = functools.partial(objectives.cgda, loss=settings.loss, **views)
+    sizes, optimizer = {"target": settings.batch_size}, adam(settings, steps)
+    return Method(loss, sizes, optimizer, settings.ema, mirrors=settings.mirror)
+
+
+def jitter(settings: ConfigDict, steps: int) -> Method:
+    """As `cgda`, but the teacher sees each face as it is, and the student's views are jittered."""
+    upright = Views(1 + settings.mirror, 0.0, settings.mirror)
+    return cgda(settings, steps, views=Views.of(settings)._replace(jittered=True), teacher=upright)
 
 
 TRAINING: dict[str, MethodFactory] = {"supervised": supervised, "rat": rat, "augmented": augmented}
-ADAPTATION: dict[str, MethodFactory] = {"cgda": cgda}
+ADAPTATION: dict[str, MethodFactory] = {"cgda": cgda, "jitter": jitter}
 
 
 def named(methods: dict[str, MethodFactory], name: str, phase: str) -> MethodFactory:

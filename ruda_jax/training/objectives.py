@@ -51,11 +51,17 @@ def rat(
     return Loss(value, {"error_deg": angular_error(gaze[:, 0], labels).mean()}, batch_stats)
 
 
-def cgda(context: Context, batches: Batches, *, views: Views, loss: str) -> Loss:
-    """Eq. 9 and 10, consistency-guided adaptation: `L_D` against the teacher's pseudo label."""
+def cgda(
+    context: Context, batches: Batches, *, views: Views, loss: str, teacher: Views | None = None
+) -> Loss:
+    """Eq. 9 and 10, consistency-guided adaptation: `L_D` against the teacher's pseudo label.
+
+    Args:
+      teacher: the teacher's views, if they are not drawn as the student's are.
+    """
     images = batches["target"]["image"]
     student_key, teacher_key = (jax.random.fold_in(context.key, i) for i in (1, 2))
-    seen = predict_views(context.teacher, images, teacher_key, views)
+    seen = predict_views(context.teacher, images, teacher_key, teacher or views)
     labels = pseudo_label(seen.gaze, seen.thetas)
     gaze, thetas, _ = predict_views(context.student, images, student_key, views)
     value = VIEW_LOSSES[loss](gaze, thetas, labels).mean()

@@ -141,6 +141,7 @@ class Method:
       extra: makes parameters of the method's own, such as a discriminator's, from a key and the
         number of pooled features.
       code: identifies a user's file, so that an edited method never resumes the old one's run.
+      mirrors: its views include mirror images, so a network's own mean over them is switched off.
     """
 
     loss: Callable[[Context, Batches], Loss]
@@ -149,6 +150,7 @@ class Method:
     ema: float | None = None
     extra: Callable[[Array, int], Any] | None = None
     code: str | None = None
+    mirrors: bool = False
 
 
 def begin(

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Shaped
 
-from ruda_jax.augmentation import add_noise, mirror_images, scale_and_shift
+from ruda_jax.augmentation import add_noise, jitter, mirror_images, scale_and_shift
 from ruda_jax.geometry import mirror_gaze
 from ruda_jax.training.step import Estimator
 
-_IN_PLACE_OF_ROTATION = {"geometry": scale_and_shift, "noise": add_noise}
+_CHANGES = {"rotation": jitter, "geometry": scale_and_shift, "noise": add_noise}
 
 
 class Views(NamedTuple):
@@ -22,12 +22,14 @@ class Views(NamedTuple):
       number: K.
       mirror: flips every other view.
       consistency: `rotation`, or Table 6's `geometry` or `noise`, which turn nothing.
+      jittered: also zooms and shifts each turned view a little.
     """
 
     number: int
     max_angle_deg: float
     mirror: bool = False
     consistency: str = "rotation"
+    jittered: bool = False
 
     @classmethod
     def of(cls, settings: Any) -> "Views":
@@ -64,13 +66,14 @@ def predict_views(
     limit = math.radians(views.max_angle_deg) * reach * turning
     thetas = limit * jax.random.uniform(angle_key, (len(images), views.number), minval=-1)
     thetas = jnp.pad(thetas, ((0, 0), (int(with_original), 0)))
-    if turning and not views.mirror:
+    changing = views.jittered or not turning
+    if not (changing or views.mirror):
         output = estimator(images, thetas, train=train)
         return Seen(output.gaze, thetas, output.batch_stats)
 
     copies = jnp.repeat(images[:, None], thetas.shape[1], axis=1)
-    if not turning:
-        change = jax.vmap(jax.vmap(_IN_PLACE_OF_ROTATION[views.consistency]))
+    if changing:
+        change = jax.vmap(jax.vmap(_CHANGES[views.consistency]))
         changed = change(jax.random.split(change_key, thetas.shape), copies)
         copies = changed.at[:, 0].set(images) if with_original else changed
     # Every other view, so that a mean over views cancels what the mirror can reveal.
