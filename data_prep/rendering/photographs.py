@@ -109,7 +109,7 @@ def _template(path: pathlib.Path) -> np.ndarray:
 def _pupil(texture: np.ndarray, marked: complex) -> complex:
     """The flash's glint tells a pupil's height better than the template: 1 mm is 5 degrees."""
     steps = np.linspace(-1.5, 1.5, 16)
-    near = np.complex64(marked - 1j * _GLINT_ABOVE_PUPIL_MM + steps + 1j * steps[:, None])
+    near = (marked + steps + 1j * (steps[:, None] - _GLINT_ABOVE_PUPIL_MM)).astype(np.complex64)
     light = relief.look_up(texture, near.real, near.imag).min(axis=-1) + 1.0
     return marked + 1j * np.average(steps, weights=((light / light.max()) ** 8).sum(axis=1))
 

@@ -47,17 +47,20 @@ def augmented(settings: ConfigDict, steps: int) -> Method:
     return Method(loss, {"source": settings.batch_size}, adam(settings, steps))
 
 
-def cgda(settings: ConfigDict, steps: int, **views: Views) -> Method:
-    views = views or {"views": Views.of(settings)}
-    loss = functools.partial(objectives.cgda, loss=settings.loss, **views)
-    sizes, optimizer = {"target": settings.batch_size}, adam(settings, steps)
-    return Method(loss, sizes, optimizer, settings.ema, mirrors=settings.mirror)
+def cgda(settings: ConfigDict, steps: int) -> Method:
+    return _self_taught(settings, steps, Views.of(settings), Views.of(settings))
 
 
 def jitter(settings: ConfigDict, steps: int) -> Method:
     """As `cgda`, but the teacher sees each face as it is, and the student's views are jittered."""
     upright = Views(1 + settings.mirror, 0.0, settings.mirror)
-    return cgda(settings, steps, views=Views.of(settings)._replace(jittered=True), teacher=upright)
+    return _self_taught(settings, steps, Views.of(settings)._replace(jittered=True), upright)
+
+
+def _self_taught(settings: ConfigDict, steps: int, student: Views, teacher: Views) -> Method:
+    loss = functools.partial(objectives.cgda, views=student, teacher=teacher, loss=settings.loss)
+    sizes, optimizer = {"target": settings.batch_size}, adam(settings, steps)
+    return Method(loss, sizes, optimizer, settings.ema, mirrors=settings.mirror)
 
 
 TRAINING: dict[str, MethodFactory] = {"supervised": supervised, "rat": rat, "augmented": augmented}
