@@ -300,7 +300,7 @@ def test_the_documented_method_runs_and_once_edited_is_another_run(tmp_path):
 @pytest.mark.parametrize(
     ("code", "message"),
     [
-        (None, "neither a Python file nor one of cgda, adda"),
+        (None, "neither a Python file nor one of cgda, jitter, adda"),
         ("def loss(): ...", "must define `method"),
         ("def method(:", r"mine\.py could not be run: SyntaxError"),
     ],

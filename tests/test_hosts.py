@@ -49,7 +49,7 @@ def whole_job(folder, changes):
     training.adapt(config, folder / "adapt", start)
     finished = training.train(config, folder / "train", start)
     result = training.evaluate(finished, data.open_dataset(tiny.FACES))
-    print("\n" + json.dumps({**vars(result), "predictions": result.predictions.tolist()}))
+    print("\n" + json.dumps(vars(result), default=np.ndarray.tolist))
 
 
 def whole_job_on_host(place, arguments):

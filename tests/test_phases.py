@@ -118,7 +118,7 @@ def test_the_bundled_config_teaches_the_cues(tmp_path):
     config = configs.load("bundled")
     config.source = str(tmp_path / "faces")
     config.model.update(architecture="resnet8", width=4, image_size=16, weights="random")
-    config.train.update(steps=2, batch_size=4)
+    config.train.update(steps=2, batch_size=5)  # Odd, so that the signs of L1 cannot cancel.
     process = tiny.Process(tmp_path, training.train, config, tmp_path / "run")
     assert process.wait() == 0, process.stderr
     assert models.load(tmp_path / "run").variables["params"]["cues"]["bias"].all()
