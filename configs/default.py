@@ -27,7 +27,7 @@ def get_config() -> ConfigDict:
     config.adapt.epochs = 4
     config.adapt.max_angle_deg = 5.0
     config.adapt.learning_rate = 5e-5
-    config.adapt.ema = 1.0  # A teacher that follows the student follows it as it shrinks.
+    config.adapt.ema = 1.0  # A moving teacher gains nothing in so few steps.
     config.adapt.refresh = 0.5
     config.adapt.filter = True
     config.adapt.guard = True
